@@ -1,0 +1,3 @@
+criterion::criterion_group!(benches, run);
+
+fn run(_: &mut criterion::Criterion) {}

@@ -1,0 +1,1 @@
+//! Sends records to Kafka through a ringgate gateway.

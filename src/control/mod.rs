@@ -1,0 +1,143 @@
+//! What the control ports share: the rule for binding, the token check and Prometheus text.
+
+pub mod prometheus;
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{anyhow, bail};
+use axum::Router;
+use axum::extract::{Request, State};
+use axum::middleware::{self, Next};
+use axum::response::{IntoResponse, Response};
+use base64::prelude::*;
+use http::{HeaderMap, StatusCode, header};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use subtle::ConstantTimeEq;
+use tokio::sync::Semaphore;
+
+use crate::config::Secret;
+
+const HEALTH_CHECKS: [&str; 3] = ["/healthz", "/readyz", "/servingz"];
+const MAX_CONNECTIONS: usize = 256;
+const HEADER_TIMEOUT: Duration = Duration::from_secs(10);
+const CONNECTION_LIFETIME: Duration = Duration::from_secs(600);
+
+/// A bound control port.
+pub struct Port {
+    listener: std::net::TcpListener,
+    token: Option<Secret>,
+}
+
+impl Port {
+    /// Binds `address`, which the setting named `setting` gave. Off loopback it needs a token.
+    pub fn bind(
+        setting: &str,
+        address: SocketAddr,
+        token: Option<&Secret>,
+    ) -> anyhow::Result<Self> {
+        require_token(setting, address, token)?;
+        let listener = std::net::TcpListener::bind(address)
+            .map_err(|error| explain_bind(setting, address, &error))?;
+        Self::adopt(listener, token)
+    }
+
+    pub fn adopt(listener: std::net::TcpListener, token: Option<&Secret>) -> anyhow::Result<Self> {
+        listener.set_nonblocking(true)?;
+        Ok(Self {
+            listener,
+            token: token.cloned(),
+        })
+    }
+
+    pub fn address(&self) -> io::Result<SocketAddr> {
+        self.listener.local_addr()
+    }
+
+    /// Serves `routes` until dropped. With a token, all but the health checks need it.
+    pub async fn serve(self, routes: Router) -> anyhow::Result<()> {
+        let routes = match self.token {
+            Some(token) => routes.layer(middleware::from_fn_with_state(Arc::new(token), guard)),
+            None => routes,
+        };
+        let listener = tokio::net::TcpListener::from_std(self.listener)?;
+        let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+        loop {
+            let place = places.clone().acquire_owned().await?;
+            let Ok((socket, _)) = listener.accept().await else {
+                // Out of descriptors, most likely; trying again at once would spin.
+                tokio::time::sleep(Duration::from_millis(100)).await;
+                continue;
+            };
+            let connection = hyper::server::conn::http1::Builder::new()
+                .timer(TokioTimer::new())
+                .header_read_timeout(HEADER_TIMEOUT)
+                .serve_connection(
+                    TokioIo::new(socket),
+                    TowerToHyperService::new(routes.clone()),
+                );
+            tokio::spawn(async move {
+                let _ = tokio::time::timeout(CONNECTION_LIFETIME, connection).await;
+                drop(place);
+            });
+        }
+    }
+}
+
+pub fn is_loopback(address: SocketAddr) -> bool {
+    address.ip().to_canonical().is_loopback()
+}
+
+pub fn require_token(
+    setting: &str,
+    address: SocketAddr,
+    token: Option<&Secret>,
+) -> anyhow::Result<()> {
+    if token.is_none() && !is_loopback(address) {
+        bail!(
+            "`{setting}` is {address}, which is not loopback, so it needs a token: \
+             set `admin_token` or RINGGATE_ADMIN_TOKEN"
+        );
+    }
+    Ok(())
+}
+
+/// Says what to change when a port cannot be bound.
+pub fn explain_bind(setting: &str, address: SocketAddr, error: &io::Error) -> anyhow::Error {
+    let fix = match error.kind() {
+        io::ErrorKind::AddrInUse => "the port is taken: stop what listens there, or change",
+        io::ErrorKind::AddrNotAvailable => "this machine has no such address: change",
+        io::ErrorKind::PermissionDenied => {
+            "grant CAP_NET_BIND_SERVICE, or give a port above 1023 in"
+        }
+        _ => "check",
+    };
+    anyhow!("cannot listen on {address} ({error}); {fix} `{setting}`")
+}
+
+async fn guard(State(token): State<Arc<Secret>>, request: Request, next: Next) -> Response {
+    let expected = token.expose().as_bytes();
+    let allowed = HEALTH_CHECKS.contains(&request.uri().path())
+        || offered_token(request.headers()).is_some_and(|offered| offered.ct_eq(expected).into());
+    if allowed {
+        return next.run(request).await;
+    }
+    let challenge = [(header::WWW_AUTHENTICATE, "Basic realm=\"ringgate\"")];
+    let advice = "send the admin token as `Authorization: Bearer`, or as the password\n";
+    (StatusCode::UNAUTHORIZED, challenge, advice).into_response()
+}
+
+/// A browser cannot send a bearer token, so the token also works as any user's password.
+fn offered_token(headers: &HeaderMap) -> Option<Vec<u8>> {
+    let value = headers.get(header::AUTHORIZATION)?.to_str().ok()?;
+    let (scheme, rest) = value.split_once(' ')?;
+    if scheme.eq_ignore_ascii_case("bearer") {
+        return Some(rest.trim().into());
+    }
+    let pair = BASE64_STANDARD.decode(rest.trim()).ok()?;
+    let colon = pair.iter().position(|byte| *byte == b':')?;
+    Some(pair[colon + 1..].to_vec())
+}

@@ -1,0 +1,1 @@
+//! Request bodies into records, and outcomes into reply bodies.

@@ -1,0 +1,1 @@
+//! Starts and stops processes, locally or by configured commands.

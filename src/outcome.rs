@@ -1,0 +1,66 @@
+//! What became of a record. Statuses, metrics and retry advice all derive from this.
+
+use std::sync::Arc;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    /// Every in-sync replica has it. The offset is -1 only if the broker gave none.
+    Written { partition: i32, offset: i64 },
+    /// It is not in Kafka and never will be, unless it is sent again.
+    NotWritten(Cause),
+    /// It may be in Kafka, at most once.
+    Unknown(Cause),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    /// The deadline passed while the partition's leader was unreachable or silent.
+    Unavailable,
+    /// The deadline passed while the partition had too few in-sync replicas.
+    TooFewReplicas,
+    /// The partition or topic already holds its share of the memory budget.
+    Backlog,
+    /// An earlier record of the request for this partition failed, and may be retried.
+    BehindFailure,
+    /// The broker lost track of the producer, so an earlier attempt cannot be confirmed.
+    ProducerReset,
+    /// The gateway's lease on an overflow topic ran out before Kafka answered.
+    LeaseLapsed,
+    /// The gateway stopped first.
+    ShuttingDown,
+    /// The gateway could not log in to Kafka.
+    Authentication,
+    UnknownTopic,
+    UnknownPartition,
+    TooLarge,
+    /// The broker refused this record, as a compacted topic refuses one without a key.
+    InvalidRecord,
+    InvalidTimestamp,
+    /// Kafka's ACLs deny the gateway this topic.
+    Forbidden,
+    /// Kafka refused for good with this error code.
+    Refused(i16),
+}
+
+impl Cause {
+    /// Whether sending the same record again can succeed.
+    pub fn is_retriable(self) -> bool {
+        use Cause::*;
+        match self {
+            Unavailable | TooFewReplicas | Backlog | BehindFailure | ProducerReset
+            | LeaseLapsed | ShuttingDown | Authentication => true,
+            UnknownTopic | UnknownPartition | TooLarge | InvalidRecord | InvalidTimestamp
+            | Forbidden | Refused(_) => false,
+        }
+    }
+}
+
+/// One outcome for each record of a request, in its order.
+#[derive(Debug, Default)]
+pub struct Results {
+    pub outcomes: Vec<Outcome>,
+    /// The records that went to an overflow topic, by rising index, each with that topic.
+    pub spilled: Vec<(u32, Arc<str>)>,
+    /// The timestamp of records that brought none.
+    pub timestamp_ms: i64,
+}

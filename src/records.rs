@@ -1,0 +1,128 @@
+//! A request's records, as slices of its body. Formats fill a set; producers read it.
+
+use bytes::Bytes;
+
+/// Where a key, value or header lies: in the body, in the decoded bytes, or nowhere (null).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Span {
+    start: u32,
+    len: u32,
+}
+
+impl Span {
+    pub const NULL: Self = Self {
+        start: 0,
+        len: u32::MAX,
+    };
+
+    /// Bodies and decoded bytes stay below this, which frees a bit to tell them apart.
+    pub const LIMIT: usize = 1 << 31;
+
+    const DECODED: u32 = 1 << 31;
+
+    #[inline]
+    pub fn in_body(start: usize, end: usize) -> Self {
+        debug_assert!(start <= end && end < Self::LIMIT);
+        Self {
+            start: start as u32,
+            len: (end - start) as u32,
+        }
+    }
+
+    #[inline]
+    pub fn in_decoded(start: usize, end: usize) -> Self {
+        let span = Self::in_body(start, end);
+        Self {
+            start: span.start | Self::DECODED,
+            ..span
+        }
+    }
+
+    #[inline]
+    pub fn is_null(self) -> bool {
+        self.len == u32::MAX
+    }
+
+    /// Its length; a null has none.
+    #[inline]
+    pub fn size(self) -> usize {
+        if self.is_null() { 0 } else { self.len as usize }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Header {
+    pub name: Span,
+    pub value: Span,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Record {
+    pub key: Span,
+    pub value: Span,
+    /// Its headers are `header_count` entries of [`RecordSet::headers`], from this one on.
+    pub first_header: u32,
+    pub header_count: u32,
+    /// The partition that the client asked for, or [`Record::ANY_PARTITION`].
+    pub partition: i32,
+    /// Milliseconds since the epoch, or [`Record::NOW`].
+    pub timestamp_ms: i64,
+}
+
+impl Record {
+    pub const ANY_PARTITION: i32 = -1;
+    pub const NOW: i64 = -1;
+
+    pub const EMPTY: Self = Self {
+        key: Span::NULL,
+        value: Span::NULL,
+        first_header: 0,
+        header_count: 0,
+        partition: Self::ANY_PARTITION,
+        timestamp_ms: Self::NOW,
+    };
+}
+
+#[derive(Debug, Default)]
+pub struct RecordSet {
+    pub body: Bytes,
+    /// Bytes that the body only spells: base64, unescaped text, respelled keys.
+    pub decoded: Vec<u8>,
+    pub records: Vec<Record>,
+    pub headers: Vec<Header>,
+}
+
+impl RecordSet {
+    #[inline]
+    pub fn bytes(&self, span: Span) -> Option<&[u8]> {
+        if span.is_null() {
+            return None;
+        }
+        let source: &[u8] = match span.start & Span::DECODED {
+            0 => &self.body,
+            _ => &self.decoded,
+        };
+        let start = (span.start & !Span::DECODED) as usize;
+        Some(&source[start..start + span.len as usize])
+    }
+
+    #[inline]
+    pub fn headers_of(&self, record: &Record) -> &[Header] {
+        &self.headers[record.first_header as usize..][..record.header_count as usize]
+    }
+
+    /// The bytes of a record's key, value and headers.
+    #[inline]
+    pub fn payload_size(&self, record: &Record) -> usize {
+        let headers = self.headers_of(record).iter();
+        let header_size: usize = headers.map(|h| h.name.size() + h.value.size()).sum();
+        record.key.size() + record.value.size() + header_size
+    }
+
+    /// The memory that the set holds besides its body.
+    pub fn overhead(&self) -> usize {
+        self.decoded.capacity()
+            + self.records.capacity() * size_of::<Record>()
+            + self.headers.capacity() * size_of::<Header>()
+    }
+}

@@ -1,0 +1,1 @@
+//! Which topic serves a destination.

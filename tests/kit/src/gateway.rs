@@ -1,0 +1,1 @@
+//! A ringgate process under test.

@@ -1,0 +1,1 @@
+//! Apache Kafka, started by `scripts/kafka` and read with librdkafka.

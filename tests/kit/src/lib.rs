@@ -1,0 +1,4 @@
+//! Starts and reads the real parts that the tests run against.
+
+pub mod gateway;
+pub mod kafka;

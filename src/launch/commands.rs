@@ -1,0 +1,233 @@
+//! Instances started and stopped by the operator's commands, each remembered in a small file.
+
+use std::fmt::Write;
+use std::fs;
+use std::io;
+use std::path::PathBuf;
+use std::process::{Output, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, bail, ensure};
+use futures_util::{StreamExt, stream};
+use serde::{Deserialize, Serialize};
+use tokio::io::AsyncWriteExt;
+use tokio::sync::Mutex;
+
+use super::{Host, Instance, Settings, Spec, is_word, names_in};
+
+const VERSION: u32 = 1;
+const CHECK_INTERVAL: Duration = Duration::from_secs(10);
+const CHECKS_AT_ONCE: usize = 16;
+/// How ssh says that it could not ask.
+const UNKNOWN: i32 = 255;
+
+#[derive(Serialize, Deserialize)]
+struct Record {
+    version: u32,
+    host: String,
+}
+
+pub struct Commands {
+    settings: Settings,
+    directory: PathBuf,
+    checked_at: Mutex<Option<Instant>>,
+}
+
+impl Commands {
+    pub fn new(settings: &Settings, directory: PathBuf) -> anyhow::Result<Self> {
+        ensure!(
+            !(settings.hosts.is_empty() || settings.start.is_empty() || settings.stop.is_empty()),
+            "launching by commands needs all of `hosts`, `start` and `stop`"
+        );
+        Ok(Self {
+            settings: settings.clone(),
+            directory,
+            checked_at: Mutex::default(),
+        })
+    }
+
+    pub async fn start(&self, spec: &Spec) -> anyhow::Result<Instance> {
+        // ssh joins its arguments into a line for the far shell, so only plain words are safe.
+        if let Some(odd) = spec.args.iter().find(|word| !is_word(word, "._-:/=,@+")) {
+            bail!("the argument {odd:?} is not a plain word, so a shell could run it");
+        }
+        let instances = self.recorded()?;
+        if let Some(found) = instances.iter().find(|found| found.name == spec.name) {
+            return Ok(found.clone());
+        }
+        let host = self.place(spec, &instances)?;
+        let variables = variables_file(&spec.env)?;
+        // Recorded first: a starter that dies now must not leave an instance that nobody stops.
+        self.adopt(&spec.name, &host.name)?;
+        let command = fill(&self.settings.start, &spec.name, host, &spec.args);
+        if let Err(error) = self.succeed(&command, &variables).await {
+            self.forget(&spec.name)?;
+            return Err(error);
+        }
+        Ok(instance(&spec.name, host))
+    }
+
+    pub async fn stop(&self, name: &str) -> anyhow::Result<()> {
+        if let Some(host) = self.host_of(name)? {
+            let command = fill(&self.settings.stop, name, host, &[]);
+            self.succeed(&command, "").await?;
+        }
+        self.forget(name)
+    }
+
+    pub async fn running(&self) -> anyhow::Result<Vec<Instance>> {
+        let mut checked_at = self.checked_at.lock().await;
+        let due = checked_at.is_none_or(|time| time.elapsed() >= CHECK_INTERVAL);
+        if due && !self.settings.check.is_empty() {
+            stream::iter(self.recorded()?)
+                .for_each_concurrent(CHECKS_AT_ONCE, |instance| self.check(instance))
+                .await;
+            *checked_at = Some(Instant::now());
+        }
+        self.recorded()
+    }
+
+    pub fn adopt(&self, name: &str, host: &str) -> anyhow::Result<()> {
+        let record = Record {
+            version: VERSION,
+            host: self.configured(host)?.name.clone(),
+        };
+        let draft = self.directory.join(format!("{name}.new"));
+        fs::write(&draft, serde_json::to_vec(&record)?)?;
+        Ok(fs::rename(draft, self.file(name))?)
+    }
+
+    async fn check(&self, instance: Instance) {
+        let Some(host) = &instance.host else { return };
+        let command = fill(&self.settings.check, &instance.name, host, &[]);
+        let code = self.run(&command, "").await.map(|out| out.status.code());
+        if matches!(code, Ok(Some(code)) if code != 0 && code != UNKNOWN) {
+            tracing::warn!(name = instance.name, host = host.name, "an instance ended");
+            let _ = self.forget(&instance.name);
+        }
+    }
+
+    fn place(&self, spec: &Spec, instances: &[Instance]) -> anyhow::Result<&Host> {
+        let load = |host: &&Host| {
+            let hosts = instances.iter().filter_map(|other| other.host.as_ref());
+            hosts.filter(|other| other == host).count()
+        };
+        let hosts = self.settings.hosts.iter();
+        hosts
+            .filter(|host| spec.host.as_ref().is_none_or(|name| *name == host.name))
+            .filter(|host| spec.zone.is_none() || spec.zone == host.zone)
+            .min_by_key(load)
+            .with_context(|| {
+                let wanted = spec.host.as_ref().or(spec.zone.as_ref());
+                format!(
+                    "`hosts` has none in or named {:?}",
+                    wanted.map_or("", |name| name)
+                )
+            })
+    }
+
+    fn configured(&self, name: &str) -> anyhow::Result<&Host> {
+        let found = self.settings.hosts.iter().find(|host| host.name == name);
+        found.with_context(|| format!("{name:?} is not one of `hosts`"))
+    }
+
+    fn recorded(&self) -> anyhow::Result<Vec<Instance>> {
+        let mut instances = Vec::new();
+        for name in names_in(&self.directory, ".json")? {
+            instances.extend(self.host_of(&name)?.map(|host| instance(&name, host)));
+        }
+        Ok(instances)
+    }
+
+    /// A host that has left the configuration gets no more commands, so its instances are not ours.
+    fn host_of(&self, name: &str) -> anyhow::Result<Option<&Host>> {
+        let file = self.file(name);
+        let bytes = match fs::read(&file) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            other => other?,
+        };
+        match serde_json::from_slice(&bytes) {
+            Ok(Record {
+                version: VERSION,
+                host,
+            }) => Ok(self.configured(&host).ok()),
+            _ => bail!("{} is damaged, or from a newer ringgate", file.display()),
+        }
+    }
+
+    fn forget(&self, name: &str) -> anyhow::Result<()> {
+        match fs::remove_file(self.file(name)) {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error.into()),
+            _ => Ok(()),
+        }
+    }
+
+    fn file(&self, name: &str) -> PathBuf {
+        self.directory.join(format!("{name}.json"))
+    }
+
+    async fn succeed(&self, command: &[String], input: &str) -> anyhow::Result<()> {
+        let Output { status, stderr, .. } = self.run(command, input).await?;
+        let said = String::from_utf8_lossy(&stderr);
+        let last_words = said.trim().lines().last().unwrap_or_default();
+        ensure!(status.success(), "{status}: {last_words:.300}");
+        Ok(())
+    }
+
+    async fn run(&self, command: &[String], input: &str) -> anyhow::Result<Output> {
+        let (program, arguments) = command.split_first().context("the command is empty")?;
+        let mut child = tokio::process::Command::new(program)
+            .args(arguments)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(Stdio::piped())
+            .kill_on_drop(true)
+            .spawn()
+            .with_context(|| format!("cannot run {program}"))?;
+        let finished = async {
+            if let Some(mut stdin) = child.stdin.take() {
+                // A command need not read its input.
+                let _ = stdin.write_all(input.as_bytes()).await;
+            }
+            child.wait_with_output().await
+        };
+        let output = tokio::time::timeout(self.settings.command_timeout, finished).await;
+        Ok(output.with_context(|| format!("{program} took longer than `command_timeout`"))??)
+    }
+}
+
+fn instance(name: &str, host: &Host) -> Instance {
+    Instance {
+        name: name.into(),
+        host: Some(host.clone()),
+        pid: None,
+    }
+}
+
+/// `{args}` alone becomes one argument each; within a longer argument they are joined by spaces.
+fn fill(template: &[String], name: &str, host: &Host, args: &[String]) -> Vec<String> {
+    let fill_word = |word: &String| match word.as_str() {
+        "{args}" => args.to_vec(),
+        _ => vec![
+            word.replace("{name}", name)
+                .replace("{host}", &host.name)
+                .replace("{zone}", host.zone.as_deref().unwrap_or_default())
+                .replace("{args}", &args.join(" ")),
+        ],
+    };
+    template.iter().flat_map(fill_word).collect()
+}
+
+/// Quoted so that both a POSIX shell and systemd's `EnvironmentFile=` read each value as it is.
+fn variables_file(variables: &[(String, String)]) -> anyhow::Result<String> {
+    let mut file = String::new();
+    for (name, value) in variables {
+        ensure!(is_word(name, "_"), "{name:?} cannot name a variable");
+        let escape = |text: String, special| text.replace(special, &format!("\\{special}"));
+        let value = ['\\', '"', '$', '`']
+            .into_iter()
+            .fold(value.clone(), escape);
+        writeln!(file, "{name}=\"{value}\"")?;
+    }
+    Ok(file)
+}

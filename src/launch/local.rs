@@ -1,0 +1,211 @@
+//! Local processes, each known by the POSIX lock that it holds on a file of its name.
+//!
+//! The child takes the lock before it runs the program. The kernel names the holder to whoever
+//! asks, does not pass the lock to grandchildren, and frees it at death. So no pid is stored, none
+//! can go stale, and a starter that dies in mid-start leaves nothing unaccounted for.
+
+use std::ffi::{CStr, CString};
+use std::fs::{self, File, OpenOptions};
+use std::io;
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::os::unix::ffi::OsStringExt;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+
+use super::{Instance, Settings, Spec, names_in};
+
+/// The version of this scheme is in the file's name, since the file itself is empty.
+const LOCK: &str = "v1.lock";
+const LARGEST_LOG: u64 = 16 << 20;
+const KEEP_ENDED: Duration = Duration::from_secs(7 * 24 * 3600);
+
+/// Closing any descriptor of a file frees its POSIX lock, and exec closes those that a child
+/// inherited. So no thread may have a lock file open while another starts a child.
+static CHILDREN: Mutex<Vec<(String, Child)>> = Mutex::new(Vec::new());
+
+fn children() -> MutexGuard<'static, Vec<(String, Child)>> {
+    CHILDREN.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub struct Local {
+    program: PathBuf,
+    directory: PathBuf,
+}
+
+impl Local {
+    pub fn new(settings: &Settings, directory: PathBuf) -> anyhow::Result<Self> {
+        let program = settings.program.clone();
+        let program = program.map_or_else(std::env::current_exe, Ok)?;
+        Ok(Self { program, directory })
+    }
+
+    pub fn file(&self, name: &str, extension: &str) -> PathBuf {
+        self.directory.join(format!("{name}.{extension}"))
+    }
+
+    pub fn start(&self, spec: &Spec) -> anyhow::Result<Instance> {
+        let mut children = children();
+        if let Some(pid) = self.holder(&spec.name)? {
+            return Ok(instance(&spec.name, pid));
+        }
+        let lock = self.file(&spec.name, LOCK);
+        File::create(&lock).with_context(|| format!("cannot write {}", lock.display()))?;
+        let lock = CString::new(lock.into_os_string().into_vec())?;
+        let cpus = cpu_set(&spec.cpus)?;
+        let log = self.file(&spec.name, "log");
+        let log = OpenOptions::new().create(true).append(true).open(log)?;
+        let mut command = Command::new(&self.program);
+        command
+            .args(&spec.args)
+            .envs(spec.env.iter().cloned())
+            // The starter's line to systemd is not the child's to speak on.
+            .env_remove("NOTIFY_SOCKET")
+            .stdin(Stdio::null())
+            .stdout(log.try_clone()?)
+            .stderr(log);
+        // SAFETY: `settle` allocates nothing and makes only async-signal-safe calls.
+        unsafe { command.pre_exec(move || settle(&lock, cpus.as_ref())) };
+        let child = command.spawn();
+        let child = child.with_context(|| format!("cannot run {}", self.program.display()))?;
+        let started = instance(&spec.name, child.id());
+        children.push((spec.name.clone(), child));
+        Ok(started)
+    }
+
+    pub fn running(&self) -> anyhow::Result<Vec<Instance>> {
+        let mut children = children();
+        children.retain_mut(|(name, child)| match child.try_wait() {
+            Ok(Some(status)) if !status.success() => {
+                tracing::warn!(%name, %status, "a process ended");
+                false
+            }
+            other => matches!(other, Ok(None)),
+        });
+        let mut instances = Vec::new();
+        for name in names_in(&self.directory, &format!(".{LOCK}"))? {
+            let holder = self.holder(&name)?;
+            instances.extend(holder.map(|pid| instance(&name, pid)));
+            // Untidy files must not hide what runs.
+            let _ = self.tidy(&name, holder.is_some());
+        }
+        Ok(instances)
+    }
+
+    pub fn signal(&self, name: &str, signal: libc::c_int) -> anyhow::Result<()> {
+        let _children = children();
+        let Some(pid) = self.holder(name)? else {
+            return Ok(());
+        };
+        // The handle stays with one process, and the second look proves that it is ours.
+        let sent = match open_process(pid) {
+            Ok(_) if self.holder(name)? != Some(pid) => Ok(()),
+            process => process.and_then(|process| send(&process, signal)),
+        };
+        match sent {
+            Err(error) if error.raw_os_error() == Some(libc::ESRCH) => Ok(()),
+            other => Ok(other?),
+        }
+    }
+
+    fn holder(&self, name: &str) -> io::Result<Option<u32>> {
+        let file = match File::open(self.file(name, LOCK)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            other => other?,
+        };
+        let mut lock = whole_file();
+        // SAFETY: the descriptor is open, and `lock` is a valid `flock` for the call to fill.
+        checked(unsafe { libc::fcntl(file.as_raw_fd(), libc::F_GETLK, &mut lock) })?;
+        Ok((lock.l_type != libc::F_UNLCK as libc::c_short).then_some(lock.l_pid as u32))
+    }
+
+    /// Bounds the directory: a long log is set aside, and the files of the long dead are removed.
+    fn tidy(&self, name: &str, running: bool) -> io::Result<()> {
+        let (log, older) = (self.file(name, "log"), self.file(name, "log.1"));
+        let facts = fs::metadata(&log)?;
+        if facts.len() > LARGEST_LOG {
+            fs::copy(&log, older)?;
+            File::create(log)?;
+        } else if !running && self.is_old(name, LOCK) && self.is_old(name, "log") {
+            fs::remove_file(self.file(name, LOCK))?;
+            fs::remove_file(log)?;
+            fs::remove_file(older)?;
+        }
+        Ok(())
+    }
+
+    fn is_old(&self, name: &str, extension: &str) -> bool {
+        let changed = fs::metadata(self.file(name, extension)).and_then(|facts| facts.modified());
+        changed.is_ok_and(|time| time.elapsed().is_ok_and(|age| age > KEEP_ENDED))
+    }
+}
+
+fn instance(name: &str, pid: u32) -> Instance {
+    Instance {
+        name: name.into(),
+        host: None,
+        pid: Some(pid),
+    }
+}
+
+/// Runs in the child before exec. Its own session keeps the starter's Ctrl-C from it.
+fn settle(lock: &CStr, cpus: Option<&libc::cpu_set_t>) -> io::Result<()> {
+    // SAFETY: every pointer is to a live value of the type that the call expects. The descriptor
+    // is left open on purpose, since the lock lasts as long as it does.
+    unsafe {
+        checked(libc::setsid())?;
+        let file = checked(libc::open(lock.as_ptr(), libc::O_WRONLY))?;
+        checked(libc::fcntl(file, libc::F_SETLK, &whole_file()))?;
+        if let Some(cpus) = cpus {
+            checked(libc::sched_setaffinity(0, size_of_val(cpus), cpus))?;
+        }
+    }
+    Ok(())
+}
+
+fn whole_file() -> libc::flock {
+    libc::flock {
+        l_type: libc::F_WRLCK as libc::c_short,
+        l_whence: libc::SEEK_SET as libc::c_short,
+        l_start: 0,
+        l_len: 0,
+        l_pid: 0,
+    }
+}
+
+fn cpu_set(cpus: &[usize]) -> anyhow::Result<Option<libc::cpu_set_t>> {
+    // SAFETY: a `cpu_set_t` is an array of integers, and all zeros is the empty set.
+    let mut set: libc::cpu_set_t = unsafe { std::mem::zeroed() };
+    for &cpu in cpus {
+        ensure!(cpu < libc::CPU_SETSIZE as usize, "there is no CPU {cpu}");
+        // SAFETY: `cpu` is within the set, as just checked.
+        unsafe { libc::CPU_SET(cpu, &mut set) };
+    }
+    Ok((!cpus.is_empty()).then_some(set))
+}
+
+fn open_process(pid: u32) -> io::Result<OwnedFd> {
+    // SAFETY: the call takes no pointer.
+    let descriptor = checked(unsafe { libc::syscall(libc::SYS_pidfd_open, pid, 0) } as i32)?;
+    // SAFETY: the descriptor is new, so nothing else owns it.
+    Ok(unsafe { OwnedFd::from_raw_fd(descriptor) })
+}
+
+fn send(process: &OwnedFd, signal: libc::c_int) -> io::Result<()> {
+    let (process, no_details) = (process.as_raw_fd(), std::ptr::null::<libc::siginfo_t>());
+    // SAFETY: the descriptor is open, and the call allows a null `siginfo_t`.
+    let sent =
+        unsafe { libc::syscall(libc::SYS_pidfd_send_signal, process, signal, no_details, 0) };
+    checked(sent as i32).map(drop)
+}
+
+fn checked(result: libc::c_int) -> io::Result<libc::c_int> {
+    if result < 0 {
+        return Err(io::Error::last_os_error());
+    }
+    Ok(result)
+}

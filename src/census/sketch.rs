@@ -55,3 +55,68 @@ impl<'de> Deserialize<'de> for Sketch {
         sketch.map(Self).map_err(de::Error::custom)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn over_the_wire(sketch: &Sketch) -> Sketch {
+        serde_json::from_str(&serde_json::to_string(sketch).unwrap()).unwrap()
+    }
+
+    #[test]
+    fn the_union_is_within_two_percent_from_a_hundred_to_a_million_in_constant_memory() {
+        let mut gateways = vec![Sketch::default(); 3];
+        let mut added = 0;
+        for count in [100, 300, 1_000, 3_000, 10_000, 30_000, 100_000, 1_000_000] {
+            for producer in added..count {
+                let name = format!("producer-{producer}");
+                gateways[producer % 3].add(name.as_bytes());
+                if producer < 100_000 {
+                    gateways[(producer + 1) % 3].add(name.as_bytes());
+                }
+            }
+            added = count;
+            let received: Vec<Sketch> = gateways.iter().map(over_the_wire).collect();
+            let estimate = Sketch::union(&received).estimate() as usize;
+            assert!(
+                estimate.abs_diff(count) * 50 < count,
+                "{estimate} for {count}"
+            );
+            assert!(gateways[0].0.serialize().len() < 33 * 1024);
+        }
+    }
+
+    /// The text is what Apache DataSketches for C++ (through its Python binding, 5.2.0) makes of
+    /// these names. Gateways of different versions can be merged only while this holds.
+    #[test]
+    fn names_hash_as_in_the_other_datasketches_libraries() {
+        let theirs: Sketch = serde_json::from_str("\"AgEHDwMIAwjOZGsJoTlPBiA9egY=\"").unwrap();
+        let mut ours = Sketch::default();
+        for name in ["producer-1", "192.0.2.7", "東京"] {
+            ours.add(name.as_bytes());
+        }
+        assert_eq!(ours.estimate(), 3);
+        assert_eq!(Sketch::union([&theirs, &ours]).estimate(), 3);
+        assert_eq!(ours.0.serialize()[8..], theirs.0.serialize()[8..]);
+    }
+
+    #[test]
+    fn a_damaged_sketch_is_refused_or_merged_but_never_panics() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for count in [3, 200, 5_000] {
+            let mut sketch = Sketch::default();
+            (0..count).for_each(|name: u32| sketch.add(&name.to_le_bytes()));
+            for _ in 0..60 {
+                let mut bytes = sketch.0.serialize();
+                let place = random.usize(..bytes.len().min(48));
+                bytes[place] = random.u8(..);
+                let text = serde_json::Value::from(BASE64_STANDARD.encode(bytes));
+                if let Ok(damaged) = Sketch::deserialize(text) {
+                    Sketch::union([&damaged, &sketch]).estimate();
+                }
+            }
+        }
+        assert!(serde_json::from_str::<Sketch>("\"AgEH\"").is_err());
+    }
+}

@@ -39,7 +39,8 @@ impl Window {
     }
 
     /// Takes in what a core has seen. Merging is safe to repeat, so the tally lives on until its
-    /// slice ends.
+    /// slice ends. Call it several times a slice, on idle cores too: what is added between two
+    /// calls is dated by the first.
     pub fn collect(&mut self, tally: &mut Tally, now: Duration) {
         let current = self.slice_at(now);
         if std::mem::take(&mut tally.changed) {
@@ -65,4 +66,36 @@ impl Window {
 
 fn oldest(current: u64) -> u64 {
     current.saturating_sub(SLICES.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn at(seconds: u64) -> Duration {
+        Duration::from_secs(seconds)
+    }
+
+    #[test]
+    fn a_producer_counts_once_across_cores_and_leaves_with_the_window() {
+        let mut window = Window::new(at(60));
+        let mut cores = [Tally::default(), Tally::default()];
+        for second in 0..200 {
+            for core in &mut cores {
+                core.add(b"steady");
+                if second == 22 {
+                    core.add(b"once");
+                }
+                window.collect(core, at(second));
+            }
+            let expected = if (22..85).contains(&second) { 2 } else { 1 };
+            assert_eq!(
+                window.sketch(at(second)).estimate(),
+                expected,
+                "at {second} s"
+            );
+            assert!(window.slices.len() <= SLICES as usize + 1);
+        }
+        assert!(window.sketch(at(265)).is_empty());
+    }
 }

@@ -1,5 +1,6 @@
 //! What the control ports share: the rule for binding, the token check and Prometheus text.
 
+pub mod page;
 pub mod prometheus;
 
 use std::io;

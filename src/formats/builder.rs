@@ -1,0 +1,284 @@
+//! What all formats share: filling a record set within its limits, and saying where a body is wrong.
+
+use std::borrow::Cow;
+use std::fmt::Display;
+
+use base64::Engine;
+use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
+
+use super::{Options, Rejection, key};
+use crate::json::{self, Cursor, Document, Problem, Raw};
+use crate::records::{Header, Record, RecordSet, Span};
+
+/// Respelling can triple a key, and a key can repeat its value; spans must still fit.
+const MAX_TEXT: usize = Span::LIMIT / 4 - 1;
+
+/// As lenient as REST Proxy's decoder, once the padding is cut off.
+const BASE64: GeneralPurpose = GeneralPurpose::new(
+    &base64::alphabet::STANDARD,
+    GeneralPurposeConfig::new()
+        .with_decode_allow_trailing_bits(true)
+        .with_decode_padding_mode(DecodePaddingMode::RequireNone),
+);
+
+/// How a JSON value spells the bytes of a key or value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Data {
+    Json,
+    Binary,
+    Text,
+}
+
+pub struct Builder<'a> {
+    /// The part of the body that is being read. Places count from its start.
+    pub text: &'a [u8],
+    /// Where `text` starts in the body.
+    pub origin: usize,
+    pub options: &'a Options<'a>,
+    /// Whether a fault belongs to the next record, so that its message should give that index.
+    pub in_records: bool,
+    /// Its body stays empty; the caller owns that.
+    pub set: RecordSet,
+}
+
+impl<'a> Builder<'a> {
+    #[inline]
+    pub fn new(body: &'a [u8], origin: usize, options: &'a Options) -> Result<Self, Rejection> {
+        if body.len() > MAX_TEXT {
+            return Err(Rejection::plain(413, "a body must be under 512 MiB"));
+        }
+        Ok(Self {
+            text: &body[origin..],
+            origin,
+            options,
+            in_records: false,
+            set: RecordSet::default(),
+        })
+    }
+
+    #[inline]
+    pub fn finish(self) -> RecordSet {
+        self.set
+    }
+
+    /// Checks the text as one JSON value whose keys and values lie inside `envelope` brackets,
+    /// and whose records are the elements of an array `list` brackets deep.
+    #[inline]
+    pub fn document(&self, envelope: usize, list: usize) -> Result<Document<'a>, Rejection> {
+        let max_depth = self.options.max_depth.saturating_add(envelope);
+        Document::one(self.text, max_depth, envelope).map_err(|error| self.malformed(error, list))
+    }
+
+    #[inline]
+    pub fn reserve(&mut self, records: usize) {
+        let records = records.min(self.options.max_records);
+        self.set.records.reserve_exact(records);
+    }
+
+    #[inline]
+    pub fn blank_record(&self) -> Record {
+        Record {
+            partition: self.options.partition.unwrap_or(Record::ANY_PARTITION),
+            ..Record::EMPTY
+        }
+    }
+
+    #[inline]
+    pub fn push(&mut self, record: Record) -> Result<(), Rejection> {
+        if self.set.records.len() >= self.options.max_records {
+            return Err(too_many_records(self.options.max_records));
+        }
+        self.set.records.push(record);
+        Ok(())
+    }
+
+    #[inline]
+    pub fn span(&self, start: usize, end: usize) -> Span {
+        Span::in_body(self.origin + start, self.origin + end)
+    }
+
+    #[inline]
+    pub fn value(&mut self, raw: Raw, data: Data) -> Result<Span, Rejection> {
+        match data {
+            _ if raw.is_null() => Ok(Span::NULL),
+            Data::Json => Ok(self.span(raw.start, raw.end())),
+            Data::Binary => self.binary(raw),
+            Data::Text => self.string(raw),
+        }
+    }
+
+    #[inline]
+    pub fn key(&mut self, raw: Raw, data: Data) -> Result<Span, Rejection> {
+        match data {
+            Data::Json if self.options.text_keys && raw.string().is_some() => self.string(raw),
+            Data::Json if !key::is_spelled_right(raw) => self.respelled(raw),
+            _ => self.value(raw, data),
+        }
+    }
+
+    fn respelled(&mut self, raw: Raw) -> Result<Span, Rejection> {
+        let start = self.set.decoded.len();
+        key::respell(raw, &mut self.set.decoded).map_err(|limit| self.wrong(raw.start, limit))?;
+        Ok(self.decoded_since(start))
+    }
+
+    fn decoded_since(&self, start: usize) -> Span {
+        Span::in_decoded(start, self.set.decoded.len())
+    }
+
+    fn text_of<'r>(&self, raw: Raw<'r>, wanted: &str) -> Result<Cow<'r, [u8]>, Rejection> {
+        let Some(inside) = raw.string() else {
+            return Err(self.expected(raw.start, wanted));
+        };
+        let unpaired = "the string has half of a surrogate pair, which UTF-8 cannot hold";
+        json::string::text(inside).ok_or_else(|| self.wrong(raw.start, unpaired))
+    }
+
+    fn string(&mut self, raw: Raw) -> Result<Span, Rejection> {
+        Ok(match self.text_of(raw, "a string")? {
+            Cow::Borrowed(_) => self.span(raw.start + 1, raw.end() - 1),
+            Cow::Owned(text) => {
+                self.set.decoded.extend_from_slice(&text);
+                self.decoded_since(self.set.decoded.len() - text.len())
+            }
+        })
+    }
+
+    fn binary(&mut self, raw: Raw) -> Result<Span, Rejection> {
+        let text = self.text_of(raw, "a base64 string")?;
+        let padding = text.iter().rev().take_while(|&&byte| byte == b'=').count();
+        let start = self.set.decoded.len();
+        match BASE64.decode_vec(&text[..text.len() - padding], &mut self.set.decoded) {
+            Ok(()) => Ok(self.decoded_since(start)),
+            Err(error) => Err(self.wrong(raw.start, format!("invalid base64: {error}"))),
+        }
+    }
+
+    /// A whole number from 0 up, also in quotes; `null` and `""` give none.
+    pub fn number<N: TryFrom<u64>>(&self, raw: Raw, name: &str) -> Result<Option<N>, Rejection> {
+        let digits = raw.string().unwrap_or(raw.bytes);
+        if raw.is_null() || digits.is_empty() {
+            return Ok(None);
+        }
+        let parse = |text: &str| text.strip_suffix(".0").unwrap_or(text).parse::<u64>().ok();
+        match str::from_utf8(digits).ok().and_then(parse).map(N::try_from) {
+            Some(Ok(number)) => Ok(Some(number)),
+            _ => Err(self.expected(raw.start, format!("{name}, a whole number from 0 up"))),
+        }
+    }
+
+    pub fn partition(&self, raw: Raw) -> Result<i32, Rejection> {
+        let partition = self.number(raw, "a partition")?;
+        Ok(partition.unwrap_or(self.blank_record().partition))
+    }
+
+    /// Reads `[{name_field: text, "value": base64}]` into the record.
+    pub fn headers(
+        &mut self,
+        cursor: &mut Cursor,
+        name_field: &str,
+        record: &mut Record,
+    ) -> Result<(), Rejection> {
+        (record.first_header, record.header_count) = (self.set.headers.len() as u32, 0);
+        if cursor.eat_null() {
+            return Ok(());
+        }
+        self.enter(cursor, b'[', "an array of headers")?;
+        while cursor.more() {
+            let limit = self.options.max_headers;
+            if record.header_count as usize >= limit {
+                let problem = format!("a record may have at most {limit} headers");
+                return Err(self.fault(413, cursor.position(), problem));
+            }
+            let header = self.header(cursor, name_field)?;
+            self.set.headers.push(header);
+            record.header_count += 1;
+        }
+        Ok(())
+    }
+
+    fn header(&mut self, cursor: &mut Cursor, name_field: &str) -> Result<Header, Rejection> {
+        let start = self.enter(cursor, b'{', "a header object")?;
+        let (mut name, mut value) = (Span::NULL, Span::NULL);
+        while cursor.more() {
+            match &*cursor.name() {
+                b"value" => value = self.value(cursor.value(), Data::Binary)?,
+                field if field == name_field.as_bytes() => name = self.string(cursor.value())?,
+                field => return Err(self.unrecognized(422, cursor.position(), field)),
+            }
+        }
+        if name.is_null() {
+            return Err(self.wrong(start, format!("a header needs a \"{name_field}\"")));
+        }
+        Ok(Header { name, value })
+    }
+
+    /// Steps into an array or object, and gives its place.
+    #[inline]
+    pub fn enter(&self, cursor: &mut Cursor, open: u8, wanted: &str) -> Result<usize, Rejection> {
+        if cursor.enter(open) {
+            Ok(cursor.position() - 1)
+        } else {
+            Err(self.expected(cursor.position(), wanted))
+        }
+    }
+
+    #[cold]
+    pub fn expected(&self, at: usize, wanted: impl Display) -> Rejection {
+        self.wrong(at, format!("expected {wanted}"))
+    }
+
+    #[cold]
+    pub fn unrecognized(&self, status: u16, at: usize, field: &[u8]) -> Rejection {
+        self.fault(
+            status,
+            at,
+            format!("Unrecognized field: {}", excerpt(field)),
+        )
+    }
+
+    #[cold]
+    pub fn wrong(&self, at: usize, problem: impl Display) -> Rejection {
+        self.fault(400, at, problem)
+    }
+
+    #[cold]
+    pub fn fault(&self, status: u16, at: usize, problem: impl Display) -> Rejection {
+        let record = self.in_records.then_some(self.set.records.len());
+        Rejection::plain(status, format!("{problem} ({})", self.place(record, at)))
+    }
+
+    /// `list` is the depth of the array of records, or 0 if there is none.
+    #[cold]
+    pub fn malformed(&self, error: json::Error, list: usize) -> Rejection {
+        let record = json::element_at_end(&self.text[..error.offset], list);
+        let (problem, place) = (error.problem, self.place(record, error.offset));
+        let advice = match problem {
+            Problem::TooDeep => format!("; the limit is {} levels", self.options.max_depth),
+            Problem::Utf8 => "; send UTF-8, or name the charset in Content-Type".into(),
+            _ => String::new(),
+        };
+        Rejection::plain(400, format!("malformed JSON: {problem} ({place}){advice}"))
+    }
+
+    fn place(&self, record: Option<usize>, at: usize) -> String {
+        let before = &self.text[..at];
+        let line = memchr::memchr_iter(b'\n', before).count() + 1;
+        let line_start = memchr::memrchr(b'\n', before).map_or(0, |end| end + 1);
+        let starts_character = |byte: &&u8| **byte & 0xC0 != 0x80;
+        let column = before[line_start..].iter().filter(starts_character).count() + 1;
+        let record = record.map_or(String::new(), |index| format!("record {index}, "));
+        format!("{record}line {line}, column {column}")
+    }
+}
+
+#[cold]
+fn too_many_records(limit: usize) -> Rejection {
+    let message = format!("a request may hold at most {limit} records; send smaller batches");
+    Rejection::plain(413, message)
+}
+
+/// As much of a client's text as a message should repeat.
+pub fn excerpt(text: &[u8]) -> Cow<'_, str> {
+    String::from_utf8_lossy(&text[..text.len().min(80)])
+}

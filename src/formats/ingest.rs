@@ -1,0 +1,173 @@
+//! Bodies without an envelope: JSON lines, a JSON array or document, text lines, or bytes.
+
+use super::Rejection;
+use super::builder::{Builder, Data, excerpt};
+use super::reply::{Failure, append, end_list, number};
+use crate::json::{Document, Problem, Raw};
+use crate::outcome::{Outcome, Results};
+use crate::records::Record;
+
+pub(super) fn read_json_lines(builder: &mut Builder) -> Result<(), Rejection> {
+    let pointer = Pointer::parse(builder.options.key_pointer)?;
+    let document = Document::lines(builder.text, builder.options.max_depth);
+    let document = document.map_err(|error| match error.problem {
+        Problem::Incomplete | Problem::TrailingText => advise(
+            builder.malformed(error, 0),
+            "each line must hold one whole value, or else send Content-Type: application/json",
+        ),
+        _ => builder.malformed(error, 0),
+    })?;
+    builder.reserve(document.size_hint() + 1);
+    builder.in_records = true;
+    let mut cursor = document.cursor();
+    while cursor.peek().is_some() {
+        push_json(builder, cursor.value(), pointer.as_ref())?;
+    }
+    Ok(())
+}
+
+pub(super) fn read_json(builder: &mut Builder) -> Result<(), Rejection> {
+    let pointer = Pointer::parse(builder.options.key_pointer)?;
+    let depth = usize::from(builder.text.trim_ascii_start().starts_with(b"["));
+    let max_depth = builder.options.max_depth.saturating_add(depth);
+    let document = Document::one(builder.text, max_depth, depth);
+    let document = document.map_err(|error| match error.problem {
+        Problem::TrailingText => advise(
+            builder.malformed(error, depth),
+            "for a value on each line, send Content-Type: application/x-ndjson",
+        ),
+        _ => builder.malformed(error, depth),
+    })?;
+    builder.reserve(document.size_hint().max(1));
+    builder.in_records = true;
+    let mut cursor = document.cursor();
+    if !cursor.enter(b'[') {
+        return push_json(builder, cursor.value(), pointer.as_ref());
+    }
+    while cursor.more() {
+        push_json(builder, cursor.value(), pointer.as_ref())?;
+    }
+    Ok(())
+}
+
+fn advise(rejection: Rejection, advice: &str) -> Rejection {
+    Rejection::plain(rejection.status, format!("{}; {advice}", rejection.message))
+}
+
+#[inline]
+fn push_json(builder: &mut Builder, raw: Raw, pointer: Option<&Pointer>) -> Result<(), Rejection> {
+    let mut record = builder.blank_record();
+    record.value = builder.value(raw, Data::Json)?;
+    if let Some(pointer) = pointer {
+        let Some(key) = pointer.find(raw) else {
+            let pointer = excerpt(pointer.spelling.as_bytes());
+            return Err(builder.wrong(raw.start, format!("the record has no key at {pointer}")));
+        };
+        record.key = builder.key(key, Data::Json)?;
+    }
+    builder.push(record)
+}
+
+pub(super) fn read_text_lines(builder: &mut Builder) -> Result<(), Rejection> {
+    let text = builder.text;
+    if let Err(error) = simdutf8::compat::from_utf8(text) {
+        let advice = "name the charset in Content-Type, or send application/octet-stream";
+        return Err(advise(
+            builder.wrong(error.valid_up_to(), Problem::Utf8),
+            advice,
+        ));
+    }
+    // Among line feeds a lone carriage return is part of its line, as a progress bar's is.
+    let ending = if text.contains(&b'\n') { b'\n' } else { b'\r' };
+    builder.reserve(memchr::memchr_iter(ending, text).count() + 1);
+    let mut start = 0;
+    for end in memchr::memchr_iter(ending, text).chain([text.len()]) {
+        let line = &text[start..end];
+        if !line.trim_ascii_start().is_empty() {
+            let returns = line.iter().rev().take_while(|&&byte| byte == b'\r').count();
+            push_bytes(builder, start, end - returns)?;
+        }
+        start = end + 1;
+    }
+    Ok(())
+}
+
+pub(super) fn read_opaque(builder: &mut Builder) -> Result<(), Rejection> {
+    push_bytes(builder, 0, builder.text.len())
+}
+
+fn push_bytes(builder: &mut Builder, start: usize, end: usize) -> Result<(), Rejection> {
+    builder.push(Record {
+        value: builder.span(start, end),
+        ..builder.blank_record()
+    })
+}
+
+/// A JSON Pointer (RFC 6901).
+struct Pointer<'a> {
+    spelling: &'a str,
+    /// Each step as a member's name and, if it is one, as an array index.
+    steps: Vec<(String, Option<usize>)>,
+}
+
+impl<'a> Pointer<'a> {
+    /// Each step reads through its part of the record again.
+    const MAX_STEPS: usize = 16;
+
+    fn parse(spelling: Option<&'a str>) -> Result<Option<Self>, Rejection> {
+        let Some(spelling) = spelling else {
+            return Ok(None);
+        };
+        let steps = spelling.strip_prefix('/').map(|path| path.split('/'));
+        let Some(steps) = steps.filter(|steps| steps.clone().count() <= Self::MAX_STEPS) else {
+            let message = "?key= takes a JSON Pointer of 1 to 16 steps, such as /user/id";
+            return Err(Rejection::plain(400, message));
+        };
+        let step = |step: &str| {
+            (
+                step.replace("~1", "/").replace("~0", "~"),
+                step.parse().ok(),
+            )
+        };
+        let steps = steps.map(step).collect();
+        Ok(Some(Self { spelling, steps }))
+    }
+
+    /// Of members with the same name the last counts, as it will for most consumers.
+    fn find<'r>(&self, record: Raw<'r>) -> Option<Raw<'r>> {
+        self.steps.iter().try_fold(record, |parent, (name, index)| {
+            let mut cursor = parent.cursor();
+            let mut child = None;
+            if cursor.enter(b'{') {
+                while cursor.more() {
+                    let wanted = cursor.name() == name.as_bytes();
+                    child = Some(cursor.value()).filter(|_| wanted).or(child);
+                }
+            } else if cursor.enter(b'[') {
+                child = std::iter::from_fn(|| cursor.more().then(|| cursor.value())).nth((*index)?);
+            }
+            child.map(|child| Raw {
+                start: parent.start + child.start,
+                ..child
+            })
+        })
+    }
+}
+
+pub fn reply(results: &Results) -> Vec<u8> {
+    let is_written = |outcome: &&Outcome| matches!(outcome, Outcome::Written { .. });
+    let mut out = Vec::with_capacity(48);
+    let written = results.outcomes.iter().filter(is_written).count();
+    number(r#"{"written":"#, written, &mut out);
+    append(&[r#","failures":["#], &mut out);
+    for (index, outcome) in results.outcomes.iter().enumerate() {
+        if let Err(failure) = Failure::check(*outcome) {
+            number(r#"{"index":"#, index, &mut out);
+            out.push(b',');
+            failure.write_v2(&mut out);
+            append(&["},"], &mut out);
+        }
+    }
+    end_list("]}", &mut out);
+    out
+}

@@ -1,0 +1,139 @@
+//! What all replies share: the status for a request's outcomes, and the words for a failure.
+
+use std::borrow::Cow;
+
+use crate::outcome::{Cause, Outcome, Results};
+
+/// Room for the v2 result of a written record, with up to 19 digits of partition and offset.
+pub const REPLY_BYTES_PER_RECORD: usize = 76;
+
+/// The one place that turns outcomes into a status. docs/http-api.md has the table.
+pub fn status(results: &Results) -> u16 {
+    let (mut written, mut only_backlog) = (0, true);
+    let mut refusal = None;
+    for outcome in &results.outcomes {
+        match *outcome {
+            Outcome::Written { .. } => written += 1,
+            Outcome::Unknown(_) => return 504,
+            Outcome::NotWritten(Cause::Forbidden) => refusal = Some(403),
+            Outcome::NotWritten(cause) if !cause.is_retriable() => refusal = refusal.or(Some(422)),
+            Outcome::NotWritten(Cause::Backlog) => {}
+            Outcome::NotWritten(Cause::BehindFailure) => {}
+            Outcome::NotWritten(_) => only_backlog = false,
+        }
+    }
+    match refusal {
+        Some(status) => status,
+        None if written == results.outcomes.len() => 200,
+        None if written > 0 => 504,
+        None if only_backlog => 429,
+        None => 503,
+    }
+}
+
+/// The body of a 202.
+pub fn accepted(records: usize) -> Vec<u8> {
+    format!(r#"{{"accepted":{records}}}"#).into_bytes()
+}
+
+#[derive(Clone, Copy)]
+pub struct Failure {
+    pub cause: Cause,
+    unknown: bool,
+}
+
+impl Failure {
+    /// The partition and offset of a written record, or else its failure.
+    #[inline]
+    pub fn check(outcome: Outcome) -> Result<(i32, i64), Self> {
+        let (cause, unknown) = match outcome {
+            Outcome::Written { partition, offset } => return Ok((partition, offset)),
+            Outcome::NotWritten(cause) => (cause, false),
+            Outcome::Unknown(cause) => (cause, true),
+        };
+        Err(Self { cause, unknown })
+    }
+
+    /// Writes the members of a v2 or `/ingest` result, with REST Proxy's v2 codes.
+    #[cold]
+    pub fn write_v2(self, out: &mut Vec<u8>) {
+        let code = match self.cause {
+            Cause::Authentication => 40101,
+            Cause::Forbidden => 40301,
+            cause if cause.is_retriable() => 50003,
+            _ => 50002,
+        };
+        self.write(code, "error", out);
+    }
+
+    pub fn write(self, code: u32, text_field: &str, out: &mut Vec<u8>) {
+        number(r#""error_code":"#, code, out);
+        let outcome = if self.unknown {
+            "unknown"
+        } else {
+            "not_written"
+        };
+        let retriable = if self.cause.is_retriable() {
+            "true"
+        } else {
+            "false"
+        };
+        let text = explain(self.cause);
+        append(&[",\"", text_field, "\":\"", &text, "\""], out);
+        append(
+            &[r#","outcome":""#, outcome, r#"","retriable":"#, retriable],
+            out,
+        );
+    }
+}
+
+/// Short, since a reply may repeat it for every record, and free of what JSON must escape.
+fn explain(cause: Cause) -> Cow<'static, str> {
+    Cow::Borrowed(match cause {
+        Cause::Unavailable => "Kafka did not answer in time",
+        Cause::TooFewReplicas => "too few in-sync replicas",
+        Cause::Backlog => "the partition's backlog is full",
+        Cause::BehindFailure => "an earlier record failed",
+        Cause::ProducerReset => "Kafka lost the producer's state",
+        Cause::LeaseLapsed => "the overflow lease ran out",
+        Cause::ShuttingDown => "the gateway is shutting down",
+        Cause::Authentication => "the gateway cannot log in to Kafka",
+        Cause::UnknownTopic => "no such topic",
+        Cause::UnknownPartition => "no such partition",
+        Cause::TooLarge => "too large for the topic",
+        Cause::InvalidRecord => "invalid for the topic (a compacted topic needs a key)",
+        Cause::InvalidTimestamp => "timestamp outside the topic's range",
+        Cause::Forbidden => "Kafka denies access to the topic",
+        Cause::Refused(code) => return format!("refused with Kafka error {code}").into(),
+    })
+}
+
+/// The overflow topic that a record went to, if it went to one.
+pub fn spilled_to(results: &Results, index: usize) -> Option<&str> {
+    let spilled = &results.spilled;
+    let found = spilled.binary_search_by_key(&index, |(index, _)| *index as usize);
+    found.ok().map(|place| &*spilled[place].1)
+}
+
+pub fn quoted(text: &str) -> String {
+    serde_json::Value::from(text).to_string()
+}
+
+#[inline]
+pub fn append(parts: &[&str], out: &mut Vec<u8>) {
+    for part in parts {
+        out.extend_from_slice(part.as_bytes());
+    }
+}
+
+#[inline]
+pub fn number(before: &str, number: impl itoa::Integer, out: &mut Vec<u8>) {
+    append(&[before, itoa::Buffer::new().format(number)], out);
+}
+
+/// Ends a list whose elements were each followed by a comma.
+#[inline]
+pub fn end_list(ending: &str, out: &mut Vec<u8>) {
+    out.pop_if(|last| *last == b',');
+    append(&[ending], out);
+}

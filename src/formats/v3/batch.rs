@@ -1,0 +1,79 @@
+//! Reads the body of `records:batch`.
+
+use std::collections::HashSet;
+
+use bytes::Bytes;
+
+use super::record::{self, Within};
+use super::stream::BOM;
+use super::{Accepted, Entries};
+use crate::formats::builder::Builder;
+use crate::formats::{Options, Rejection, refuse_key_pointer};
+use crate::records::RecordSet;
+
+/// The brackets of `{"entries":[`, and of `{"entries":[{"value":{`.
+const LIST_DEPTH: usize = 2;
+const ENVELOPE_DEPTH: usize = 4;
+
+/// One malformed entry refuses them all, so every entry of the result is valid.
+pub fn parse_batch(body: Bytes, options: &Options) -> Result<Entries, Rejection> {
+    refuse_key_pointer(options)?;
+    let start = if body.starts_with(BOM) { BOM.len() } else { 0 };
+    let mut builder = Builder::new(&body, start, options)?;
+    let entries = read(&mut builder)?;
+    check_ids(&entries)?;
+    let set = builder.finish();
+    Ok(Entries {
+        set: RecordSet { body, ..set },
+        entries: entries.into_iter().map(Ok).collect(),
+    })
+}
+
+fn read(builder: &mut Builder) -> Result<Vec<Accepted>, Rejection> {
+    let mut entries = Vec::new();
+    if builder.text.trim_ascii_start().is_empty() {
+        return Ok(entries);
+    }
+    let document = builder.document(ENVELOPE_DEPTH, LIST_DEPTH)?;
+    let mut cursor = document.cursor();
+    builder.enter(&mut cursor, b'{', r#"{"entries":[...]}"#)?;
+    while cursor.more() {
+        match &*cursor.name() {
+            b"entries" if entries.is_empty() => {}
+            b"entries" => {
+                return Err(builder.wrong(cursor.position(), r#""entries" appears twice"#));
+            }
+            field => return Err(builder.unrecognized(422, cursor.position(), field)),
+        }
+        if cursor.eat_null() {
+            continue;
+        }
+        builder.enter(&mut cursor, b'[', "an array of entries")?;
+        builder.in_records = true;
+        while cursor.more() {
+            entries.push(record::read(builder, &mut cursor, Within::Batch)?);
+        }
+        builder.in_records = false;
+    }
+    Ok(entries)
+}
+
+fn check_ids(entries: &[Accepted]) -> Result<(), Rejection> {
+    let refuse = |message: String| Err(Rejection::new(422, 42208, message));
+    if entries.is_empty() {
+        return refuse(r#""entries" is missing or empty"#.into());
+    }
+    let mut seen = HashSet::with_capacity(entries.len());
+    for (index, entry) in entries.iter().enumerate() {
+        let id = entry.id.as_deref().unwrap_or_default();
+        let allowed = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'_' || byte == b'-';
+        if !(1..=80).contains(&id.len()) || !id.bytes().all(allowed) {
+            let rule = "a string of 1 to 80 letters, digits, '_' and '-'";
+            return refuse(format!("entry {index} needs an \"id\": {rule}"));
+        }
+        if !seen.insert(id) {
+            return refuse(format!("entry {index} repeats the id {id}"));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,47 @@
+//! REST Proxy v3: one record, a stream of them, or a batch.
+
+mod batch;
+mod receipts;
+mod record;
+mod stream;
+
+use super::Rejection;
+use super::builder::Data;
+use crate::records::RecordSet;
+pub use batch::parse_batch;
+pub use stream::Stream;
+
+/// Records as the client sent them, valid or not, waiting for their receipts.
+#[derive(Debug)]
+pub struct Entries {
+    /// The valid records, in order. Receipts do not need it, so it may be taken.
+    pub set: RecordSet,
+    entries: Vec<Result<Accepted, Rejection>>,
+}
+
+impl Entries {
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+}
+
+/// What the receipt of a valid record repeats.
+#[derive(Debug, Default)]
+struct Accepted {
+    /// Its label in a batch.
+    id: Option<Box<str>>,
+    timestamp_ms: Option<i64>,
+    key: Option<Part>,
+    value: Option<Part>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Part {
+    data: Option<Data>,
+    /// The bytes stored, or -1 for a null.
+    size: i32,
+}

@@ -1,0 +1,158 @@
+//! Writes v3 receipts and the reply to a batch.
+
+use super::{Accepted, Entries, Part};
+use crate::formats::builder::Data;
+use crate::formats::reply::{Failure, append, end_list, number, quoted, spilled_to};
+use crate::formats::{Rejection, status};
+use crate::outcome::{Cause, Outcome, Results};
+
+impl Entries {
+    /// One line for each entry, and the status that is true of them all.
+    /// `results` is an error if the valid records were refused as a whole.
+    pub fn receipts(
+        &self,
+        cluster_id: &str,
+        topic: &str,
+        results: Result<&Results, &Rejection>,
+    ) -> (u16, Vec<u8>) {
+        let writer = results.map(|results| Writer::new(cluster_id, topic, results));
+        let mut out = Vec::with_capacity(self.len() * 192);
+        let mut valid = 0;
+        for entry in &self.entries {
+            match (entry, &writer) {
+                (Err(rejection), _) | (Ok(_), &Err(rejection)) => out.extend(rejection.body()),
+                (Ok(accepted), Ok(writer)) => {
+                    out.push(b'{');
+                    match writer.outcome(valid) {
+                        Ok(place) => {
+                            append(&[r#""error_code":200,"#], &mut out);
+                            writer.success(accepted, valid, place, &mut out);
+                        }
+                        Err(failure) => write_failure(failure, &mut out),
+                    }
+                    out.push(b'}');
+                }
+            }
+            valid += usize::from(entry.is_ok());
+            append(&["\r\n"], &mut out);
+        }
+        let invalid = self.entries.iter().find_map(|entry| entry.as_ref().err());
+        let is_unknown = |outcome: &Outcome| matches!(outcome, Outcome::Unknown(_));
+        let status = match (invalid, results) {
+            (Some(rejection), _) if valid == 0 => rejection.status,
+            (_, Err(rejection)) => rejection.status,
+            (Some(_), Ok(results)) if !results.outcomes.iter().any(is_unknown) => 422,
+            (_, Ok(results)) => status(results),
+        };
+        (status, out)
+    }
+
+    /// v3 clients expect 207, so that stands in for 200. Failures get their real status.
+    pub fn batch_reply(&self, cluster_id: &str, topic: &str, results: &Results) -> (u16, Vec<u8>) {
+        let writer = Writer::new(cluster_id, topic, results);
+        let mut out = br#"{"successes":["#.to_vec();
+        let mut failures = br#"],"failures":["#.to_vec();
+        for (index, accepted) in self.entries.iter().flatten().enumerate() {
+            let outcome = writer.outcome(index);
+            let list = if outcome.is_ok() {
+                &mut out
+            } else {
+                &mut failures
+            };
+            let id = accepted.id.as_deref().unwrap_or_default();
+            append(&[r#"{"id":""#, id, r#"","#], list);
+            match outcome {
+                Ok(place) => writer.success(accepted, index, place, list),
+                Err(failure) => write_failure(failure, list),
+            }
+            append(&["},"], list);
+        }
+        end_list("", &mut out);
+        out.append(&mut failures);
+        end_list("]}", &mut out);
+        match status(results) {
+            200 => (207, out),
+            failed => (failed, out),
+        }
+    }
+}
+
+/// Holds what a request's receipts have in common, already as JSON.
+struct Writer<'a> {
+    results: &'a Results,
+    cluster_id: String,
+    topic: String,
+    now: String,
+}
+
+impl<'a> Writer<'a> {
+    fn new(cluster_id: &str, topic: &str, results: &'a Results) -> Self {
+        Self {
+            results,
+            cluster_id: quoted(cluster_id),
+            topic: quoted(topic),
+            now: instant(results.timestamp_ms),
+        }
+    }
+
+    fn outcome(&self, index: usize) -> Result<(i32, i64), Failure> {
+        Failure::check(self.results.outcomes[index])
+    }
+
+    fn success(&self, accepted: &Accepted, index: usize, place: (i32, i64), out: &mut Vec<u8>) {
+        let overflow = spilled_to(self.results, index).map(quoted);
+        let topic = overflow.as_ref().unwrap_or(&self.topic);
+        append(
+            &[
+                r#""cluster_id":"#,
+                &self.cluster_id,
+                r#","topic_name":"#,
+                topic,
+            ],
+            out,
+        );
+        number(r#","partition_id":"#, place.0, out);
+        number(r#","offset":"#, place.1, out);
+        let own_time = accepted.timestamp_ms.map(instant);
+        append(
+            &[r#","timestamp":"#, own_time.as_ref().unwrap_or(&self.now)],
+            out,
+        );
+        write_part(r#","key":{"#, accepted.key, out);
+        write_part(r#","value":{"#, accepted.value, out);
+    }
+}
+
+fn write_part(opening: &str, part: Option<Part>, out: &mut Vec<u8>) {
+    let Some(part) = part else { return };
+    let data = match part.data {
+        Some(Data::Json) => r#""type":"JSON","#,
+        Some(Data::Text) => r#""type":"STRING","#,
+        Some(Data::Binary) => r#""type":"BINARY","#,
+        None => "",
+    };
+    append(&[opening, data], out);
+    number(r#""size":"#, part.size, out);
+    out.push(b'}');
+}
+
+fn write_failure(failure: Failure, out: &mut Vec<u8>) {
+    let code = match failure.cause {
+        Cause::Authentication => 40101,
+        Cause::Forbidden => 40301,
+        Cause::UnknownTopic => 40401,
+        Cause::UnknownPartition => 40403,
+        Cause::TooLarge => 413,
+        Cause::Backlog => 429,
+        cause if cause.is_retriable() => 50003,
+        _ => 50002,
+    };
+    failure.write(code, "message", out);
+}
+
+/// As Java prints an instant: three decimals, or none on a whole second.
+fn instant(timestamp_ms: i64) -> String {
+    let time = jiff::Timestamp::from_millisecond(timestamp_ms).unwrap_or_default();
+    let decimals = if timestamp_ms % 1000 == 0 { 0 } else { 3 };
+    format!("\"{time:.decimals$}\"")
+}

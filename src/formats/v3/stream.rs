@@ -1,0 +1,168 @@
+//! Finds the records in a body that arrives in pieces: JSON objects, one after another.
+
+use bytes::Bytes;
+
+use super::Entries;
+use super::record::{self, Within};
+use crate::formats::builder::Builder;
+use crate::formats::{Options, Rejection, refuse_key_pointer};
+use crate::json::is_space;
+use crate::records::RecordSet;
+
+pub const BOM: &[u8] = b"\xEF\xBB\xBF";
+
+/// The brackets of `{"value":{`.
+const ENVELOPE_DEPTH: usize = 2;
+
+#[derive(Default)]
+pub struct Stream {
+    buffer: Vec<u8>,
+    /// The buffer's bytes before this were handed out.
+    start: usize,
+    framer: Framer,
+    records_seen: usize,
+    /// After broken JSON nobody can tell where the next record starts, so the stream ends.
+    broken: Option<Rejection>,
+}
+
+impl Stream {
+    pub fn push(&mut self, chunk: &[u8]) {
+        if self.broken.is_none() {
+            self.buffer.extend_from_slice(chunk);
+        }
+    }
+
+    /// The bytes that were pushed and not yet taken.
+    pub fn held(&self) -> usize {
+        self.buffer.len() - self.start
+    }
+
+    /// Whether anything but white space is left to take, be it a record or an error.
+    pub fn has_partial(&self) -> bool {
+        self.broken.is_some() || !self.buffer[self.start..].iter().copied().all(is_space)
+    }
+
+    /// The complete records so far, up to `max_records`; call it until it gives none.
+    /// An error ends the stream, and comes after the good records before it.
+    pub fn take(
+        &mut self,
+        end_of_body: bool,
+        options: &Options,
+    ) -> Result<Option<Entries>, Rejection> {
+        if self.broken.is_none() {
+            refuse_key_pointer(options)?;
+            if let Some(entries) = self.read(end_of_body, options)? {
+                return Ok(Some(entries));
+            }
+        }
+        match &self.broken {
+            Some(rejection) => Err(rejection.clone()),
+            None if end_of_body && self.records_seen == 0 => {
+                Err(Rejection::plain(422, "the body holds no record"))
+            }
+            None => Ok(None),
+        }
+    }
+
+    fn read(&mut self, end_of_body: bool, options: &Options) -> Result<Option<Entries>, Rejection> {
+        let held = &self.buffer[self.start..];
+        let mut builder = Builder::new(held, 0, options)?;
+        let mut entries = Vec::new();
+        let mut used = 0;
+        while entries.len() < options.max_records {
+            let rest = &held[used..];
+            if self.framer.scanned == 0 {
+                if self.records_seen == 0 && !end_of_body && BOM.starts_with(rest) {
+                    break;
+                }
+                let marked = self.records_seen == 0 && rest.starts_with(BOM);
+                used += if marked { BOM.len() } else { 0 };
+                used += held[used..]
+                    .iter()
+                    .take_while(|&&byte| is_space(byte))
+                    .count();
+            }
+            let rest = &held[used..];
+            if rest.first().is_some_and(|&first| first != b'{') {
+                let problem = "expected a record object; a stream has no brackets or commas";
+                self.broken = Some(self.numbered(Rejection::plain(400, problem)));
+                break;
+            }
+            let unfinished = (end_of_body && !rest.is_empty()).then_some(rest.len());
+            let Some(length) = self.framer.length(rest).or(unfinished) else {
+                break;
+            };
+            (builder.text, builder.origin) = (&rest[..length], used);
+            match builder.document(ENVELOPE_DEPTH, 0) {
+                Ok(text) => entries.push(record::read(
+                    &mut builder,
+                    &mut text.cursor(),
+                    Within::Stream,
+                )),
+                Err(rejection) => {
+                    self.broken = Some(self.numbered(rejection));
+                    break;
+                }
+            }
+            self.framer = Framer::default();
+            self.records_seen += 1;
+            used += length;
+        }
+        let set = builder.finish();
+        let body = self.split_off(used);
+        let set = RecordSet { body, ..set };
+        Ok((!entries.is_empty()).then_some(Entries { set, entries }))
+    }
+
+    fn numbered(&self, rejection: Rejection) -> Rejection {
+        let message = format!("record {}: {}", self.records_seen, rejection.message);
+        Rejection::plain(rejection.status, message)
+    }
+
+    fn split_off(&mut self, length: usize) -> Bytes {
+        if self.start == 0 && length == self.buffer.len() {
+            return std::mem::take(&mut self.buffer).into_boxed_slice().into();
+        }
+        let taken = Bytes::copy_from_slice(&self.buffer[self.start..][..length]);
+        self.start += length;
+        // Moving the rest only once it is the smaller part keeps the total work linear.
+        if self.start > self.held() {
+            self.buffer = self.buffer[self.start..].to_vec();
+            self.start = 0;
+        }
+        taken
+    }
+}
+
+/// Matches brackets, and remembers how far it came so that no byte is read twice.
+#[derive(Default)]
+struct Framer {
+    scanned: usize,
+    depth: usize,
+    in_string: bool,
+}
+
+impl Framer {
+    /// The length of the record that starts `text`, once it is complete or plainly broken.
+    fn length(&mut self, text: &[u8]) -> Option<usize> {
+        loop {
+            if self.in_string {
+                let rest = text.get(self.scanned..)?;
+                self.scanned += memchr::memchr3(b'"', b'\\', b'\n', rest).unwrap_or(rest.len());
+            }
+            let byte = *text.get(self.scanned)?;
+            self.scanned += 1;
+            match byte {
+                b'"' => self.in_string = !self.in_string,
+                b'\\' if self.in_string => self.scanned += 1,
+                // A quote is missing, and the client should not have to wait to hear it.
+                b'\n' if self.in_string => break,
+                b'{' | b'[' => self.depth += 1,
+                b'}' | b']' if self.depth <= 1 => break,
+                b'}' | b']' => self.depth -= 1,
+                _ => {}
+            }
+        }
+        Some(std::mem::take(self).scanned)
+    }
+}

@@ -1,0 +1,247 @@
+//! The control topic: one compacted partition, which gives all its readers one order of events.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, anyhow, ensure};
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::producer::{BaseProducer, BaseRecord};
+use rdkafka::{Message, Offset, TopicPartitionList};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::state::State;
+use crate::kafka;
+
+const VERSION: u32 = 1;
+
+pub const STATE: &str = "state";
+pub const HEARTBEAT: &str = "controller";
+pub const GATEWAY: &str = "gateway/";
+pub const TROUBLE: &str = "trouble/";
+const SYNC: &str = "sync";
+
+/// The longest lease. Compaction spares records twice as old, so a reader whose own record is
+/// young enough to count has not had an earlier state compacted away before it.
+pub const LONGEST_LEASE: Duration = Duration::from_secs(30);
+
+pub const TOPIC_CONFIG: [(&str, &str); 6] = [
+    ("cleanup.policy", "compact"),
+    ("min.compaction.lag.ms", "60000"),
+    ("min.cleanable.dirty.ratio", "0.1"),
+    ("segment.bytes", "2097152"),
+    ("delete.retention.ms", "600000"),
+    ("unclean.leader.election.enable", "false"),
+];
+
+pub fn topic_name(pipeline: &str) -> String {
+    format!("_ringgate.{pipeline}")
+}
+
+/// A word that no other process will come up with.
+pub fn unique_word() -> String {
+    let mut bytes = [0; 8];
+    let random = ring::rand::SystemRandom::new();
+    ring::rand::SecureRandom::fill(&random, &mut bytes).expect("the kernel gives random bytes");
+    format!("{:016x}", u64::from_le_bytes(bytes))
+}
+
+#[derive(Serialize, Deserialize)]
+struct Versioned<T> {
+    version: u32,
+    data: T,
+}
+
+pub fn encode(data: &impl Serialize) -> Vec<u8> {
+    let version = VERSION;
+    serde_json::to_vec(&Versioned { version, data }).expect("stored types have only text keys")
+}
+
+pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> anyhow::Result<T> {
+    let stored: Versioned<&serde_json::value::RawValue> = serde_json::from_slice(bytes)?;
+    ensure!(
+        stored.version == VERSION,
+        "it has version {}, and this ringgate reads version {VERSION}",
+        stored.version
+    );
+    Ok(serde_json::from_str(stored.data.get())?)
+}
+
+/// The last record of a key other than [`STATE`].
+pub struct Entry {
+    pub value: Vec<u8>,
+    pub read_at: Instant,
+}
+
+/// A reader and writer of the control topic. It learns only while it is polled.
+pub struct Log {
+    topic: String,
+    kafka: kafka::Settings,
+    consumer: BaseConsumer,
+    producer: Option<BaseProducer>,
+    state: Result<Option<Arc<State>>, String>,
+    pub entries: BTreeMap<String, Entry>,
+    awaited: Option<Vec<u8>>,
+}
+
+impl Log {
+    pub fn open(kafka: &kafka::Settings, pipeline: &str) -> anyhow::Result<Self> {
+        let topic = topic_name(pipeline);
+        let consumer: BaseConsumer = kafka
+            .rdkafka()?
+            // librdkafka wants a group's name, though this reader neither joins nor commits.
+            .set("group.id", &topic)
+            .set("enable.auto.commit", "false")
+            .set("auto.offset.reset", "earliest")
+            .set("isolation.level", "read_committed")
+            .set("fetch.wait.max.ms", "250")
+            .set("fetch.queue.backoff.ms", "10")
+            .create()?;
+        Ok(Self {
+            topic,
+            kafka: kafka.clone(),
+            consumer,
+            producer: None,
+            state: Ok(None),
+            entries: BTreeMap::new(),
+            awaited: None,
+        })
+    }
+
+    pub fn topic(&self) -> &str {
+        &self.topic
+    }
+
+    /// The last state read; an error if that could not be understood.
+    pub fn state(&self) -> anyhow::Result<Option<Arc<State>>> {
+        let unreadable = |why| anyhow!("cannot read the state in {}: {why}", self.topic);
+        self.state.clone().map_err(unreadable)
+    }
+
+    /// The entries whose keys start with `prefix` and that were read within `age`.
+    pub fn recent<T: DeserializeOwned>(&self, prefix: &str, age: Duration) -> Vec<(&str, T)> {
+        let entries = self.entries.iter();
+        entries
+            .filter(|(_, entry)| entry.read_at.elapsed() <= age)
+            .filter_map(|(key, entry)| {
+                Some((key.strip_prefix(prefix)?, decode(&entry.value).ok()?))
+            })
+            .collect()
+    }
+
+    /// Reads at most one record, and gives its key.
+    pub fn poll_one(&mut self, wait: Duration) -> Option<String> {
+        let message = match self.consumer.poll(wait)? {
+            Ok(message) => message,
+            Err(error) => {
+                tracing::debug!(%error, topic = %self.topic, "reading the control topic");
+                return Some(String::new());
+            }
+        };
+        let key = String::from_utf8_lossy(message.key().unwrap_or_default()).into_owned();
+        match (key.as_str(), message.payload()) {
+            (STATE, value) => {
+                let state = value.map(|value| decode(value).map(Arc::new)).transpose();
+                self.state = state.map_err(|error| error.to_string());
+            }
+            (SYNC, value) => drop(self.awaited.take_if(|word| Some(&word[..]) == value)),
+            (_, None) => drop(self.entries.remove(&key)),
+            (_, Some(value)) => {
+                let (value, read_at) = (value.to_vec(), Instant::now());
+                self.entries.insert(key.clone(), Entry { value, read_at });
+            }
+        }
+        Some(key)
+    }
+
+    /// Reads for `time`, and then whatever has already arrived.
+    pub fn poll(&mut self, time: Duration) {
+        let until = Instant::now() + time;
+        let left = || until.saturating_duration_since(Instant::now());
+        while self.poll_one(left()).is_some() || !left().is_zero() {}
+    }
+
+    /// Starts reading, and reads to the end. False if there is no such topic.
+    pub fn load(&mut self, limit: Duration) -> anyhow::Result<bool> {
+        let until = Instant::now() + limit;
+        let (start, end) = match self.consumer.fetch_watermarks(&self.topic, 0, limit) {
+            Err(KafkaError::MetadataFetch(
+                RDKafkaErrorCode::UnknownPartition | RDKafkaErrorCode::UnknownTopicOrPartition,
+            )) => return Ok(false),
+            other => other.with_context(|| format!("cannot reach {} in Kafka", self.topic))?,
+        };
+        if self.consumer.assignment()?.count() == 0 {
+            let mut partition = TopicPartitionList::new();
+            partition.add_partition_offset(&self.topic, 0, Offset::Beginning)?;
+            self.consumer.assign(&partition)?;
+        }
+        while start < end && self.position()? < end {
+            ensure!(Instant::now() < until, "timed out reading {}", self.topic);
+            self.poll(Duration::from_millis(10));
+        }
+        Ok(true)
+    }
+
+    /// Returns once everything written before the call has been read. It waits for a record of
+    /// its own, since a broker that has lost the leadership unawares may give an old end offset.
+    pub fn sync(&mut self, limit: Duration) -> anyhow::Result<()> {
+        let until = Instant::now() + limit;
+        let word = encode(&unique_word());
+        self.send(SYNC, Some(&word))?;
+        self.awaited = Some(word);
+        while self.awaited.is_some() {
+            ensure!(
+                Instant::now() < until,
+                "timed out writing to {} and reading it back",
+                self.topic
+            );
+            self.poll_one(Duration::from_millis(100));
+        }
+        Ok(())
+    }
+
+    /// Writes without waiting; `None` clears the key. Only reading a record back confirms it.
+    pub fn send(&mut self, key: &str, value: Option<&[u8]>) -> anyhow::Result<()> {
+        let producer = match &mut self.producer {
+            Some(producer) => producer,
+            none => none.insert(
+                self.kafka
+                    .rdkafka()?
+                    .set("acks", "all")
+                    .set("linger.ms", "0")
+                    .set("max.in.flight", "1")
+                    .set("message.timeout.ms", "10000")
+                    .set("allow.auto.create.topics", "false")
+                    .set("socket.nagle.disable", "true")
+                    .create()?,
+            ),
+        };
+        producer.poll(Duration::ZERO);
+        let mut record = BaseRecord::<str, [u8]>::to(&self.topic)
+            .partition(0)
+            .key(key);
+        record.payload = value;
+        producer.send(record).map_err(|(error, _)| error.into())
+    }
+
+    fn position(&self) -> anyhow::Result<i64> {
+        let positions = self.consumer.position()?;
+        let partition = positions.find_partition(&self.topic, 0);
+        Ok(partition.and_then(|it| it.offset().to_raw()).unwrap_or(-1))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_record_of_another_version_is_refused() {
+        let state = State::default();
+        assert_eq!(decode::<State>(&encode(&state)).unwrap(), state);
+        let error = decode::<State>(br#"{"version":2,"data":[]}"#).unwrap_err();
+        assert!(error.to_string().contains("version 2"), "{error}");
+    }
+}

@@ -1,0 +1,194 @@
+//! What the controller stores in the control topic. docs/pipeline-state.md describes the format.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::graph::Graph;
+
+/// The end offset of each partition of a topic.
+pub type Marks = Vec<i64>;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct State {
+    /// The one controller that may act.
+    pub controller: String,
+    /// For consumers that look a cluster up. ringgate itself uses only the brokers it was given.
+    pub brokers: Vec<String>,
+    /// The last number given to a cluster. Never given twice, so neither is a topic's name.
+    pub serial: u64,
+    pub graph: Graph,
+    pub dead_letters: String,
+    pub clusters: BTreeMap<String, Cluster>,
+    /// By input, for those that may overflow.
+    pub dispatch: BTreeMap<String, Dispatch>,
+    pub change: Option<Change>,
+}
+
+/// A topic and the workers that read it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Cluster {
+    /// The input or role whose records the topic holds.
+    pub destination: String,
+    pub topic: String,
+    pub group: String,
+    pub partitions: u32,
+    pub zone: Option<String>,
+    pub workers: u32,
+    pub overflow: Option<Overflow>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Overflow {
+    /// Topics are filled in the order of this.
+    pub serial: u64,
+    pub phase: Phase,
+    /// Fixed for the topic's life, so that gateways and controllers cannot disagree on it.
+    pub lease_ms: u64,
+}
+
+/// The life of an overflow topic. It only ever moves down this list.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Phase {
+    Creating,
+    /// The topic exists, and its consumers are not yet ready.
+    Starting,
+    /// Gateways may spill into it.
+    Open,
+    /// No lease is granted, and those granted are running out.
+    Closing,
+    /// Nothing more will be acknowledged, and the consumers are finishing.
+    Draining,
+    Stopping,
+    Deleting,
+}
+
+/// How gateways share an input's flow among its topics.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Dispatch {
+    /// Records a second that the main topic takes.
+    pub threshold: f64,
+    /// Records a second that each overflow topic takes.
+    pub capacity: f64,
+    /// Whether keyed records must stay on the main topic.
+    pub ordered: bool,
+}
+
+/// A rewiring under way. The graph in force stays as it is until the last step.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Change {
+    pub target: Graph,
+    /// The inputs and roles whose workers stand still during the switch.
+    pub pause: BTreeSet<String>,
+    /// The inputs and roles whose topics must still be emptied, in order.
+    pub drain: Vec<String>,
+    pub step: Step,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Step {
+    /// Inputs that change hands are read by their old role up to these marks, by cluster.
+    Finishing(BTreeMap<String, Marks>),
+    Pausing,
+    Draining,
+}
+
+impl Cluster {
+    pub fn phase(&self) -> Option<Phase> {
+        self.overflow.map(|overflow| overflow.phase)
+    }
+
+    /// Whether the topic is sure to exist.
+    pub fn has_topic(&self) -> bool {
+        !matches!(self.phase(), Some(Phase::Creating | Phase::Deleting))
+    }
+}
+
+impl State {
+    /// The role whose program a cluster runs.
+    pub fn role_of<'a>(&'a self, cluster: &'a Cluster) -> &'a str {
+        let input = self.graph.inputs.get(&cluster.destination);
+        input.map_or(&cluster.destination, |input| &input.role)
+    }
+
+    pub fn is_paused(&self, cluster: &Cluster) -> bool {
+        self.change.as_ref().is_some_and(|change| {
+            !matches!(change.step, Step::Finishing(_))
+                && change.pause.contains(&cluster.destination)
+        })
+    }
+
+    /// Whether gateways may write to an input: not once it is on its way out.
+    pub fn accepts(&self, input: &str) -> bool {
+        let change = self.change.as_ref();
+        change.is_none_or(|change| change.target.inputs.contains_key(input))
+    }
+
+    pub fn clusters_of(&self, destination: &str) -> impl Iterator<Item = (&String, &Cluster)> {
+        let clusters = self.clusters.iter();
+        clusters.filter(move |(_, cluster)| cluster.destination == destination)
+    }
+
+    pub fn main_cluster(&self, destination: &str) -> Option<(&String, &Cluster)> {
+        self.clusters_of(destination)
+            .find(|(_, cluster)| cluster.overflow.is_none())
+    }
+
+    /// An input's overflow clusters, in the order in which they are filled.
+    pub fn overflow_of(&self, input: &str) -> Vec<(&String, &Cluster, Overflow)> {
+        let clusters = self.clusters_of(input);
+        let mut found: Vec<_> = clusters
+            .filter_map(|(id, cluster)| Some((id, cluster, cluster.overflow?)))
+            .collect();
+        found.sort_by_key(|(_, _, overflow)| overflow.serial);
+        found
+    }
+
+    /// The topic that takes the results sent to a role or an output.
+    pub fn topic_of(&self, destination: &str) -> Option<&str> {
+        let of_role = || Some(&self.main_cluster(destination)?.1.topic);
+        let topic = self.graph.outputs.get(destination).or_else(of_role);
+        topic.map(String::as_str)
+    }
+}
+
+/// Records a second that were offered to an input.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Flow {
+    /// Those that must stay on the main topic.
+    pub pinned: f64,
+    pub spillable: f64,
+}
+
+impl std::iter::Sum for Flow {
+    fn sum<I: Iterator<Item = Self>>(flows: I) -> Self {
+        flows.fold(Self::default(), |sum, flow| Self {
+            pinned: sum.pinned + flow.pinned,
+            spillable: sum.spillable + flow.spillable,
+        })
+    }
+}
+
+/// What a gateway writes a few times a second. Reading it back renews its leases.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Pulse {
+    /// On the gateway's own clock, which nobody else interprets.
+    pub sent_ms: u64,
+    pub flows: BTreeMap<String, Flow>,
+}
+
+/// What the acting controller writes every second.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Heartbeat {
+    pub controller: String,
+    /// What an operator should know, such as why overflow is blocked.
+    pub notices: Vec<String>,
+}
+
+/// Why a worker has stopped.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Trouble {
+    pub reason: String,
+}

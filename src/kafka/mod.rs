@@ -1,6 +1,17 @@
 //! The `[kafka]` section, and the library clients that it configures.
 
+mod sasl;
+mod tls;
+
+use std::sync::Arc;
 use std::time::Duration;
+
+use anyhow::{Context, ensure};
+
+pub use sasl::{Login, Mechanism, Sasl};
+pub use tls::Tls;
+
+const LONGEST_CLIENT_ID: usize = 255;
 
 crate::settings! {
     pub struct Settings {
@@ -8,27 +19,150 @@ crate::settings! {
         brokers: Vec<String> = "",
         /// The name that brokers see in their logs and quotas.
         client_id: String = "ringgate",
+        /// Ask the brokers to create topics that clients name. They must allow it too
+        /// (`auto.create.topics.enable`).
+        create_topics: bool = "false",
+    }
+    sections {
+        tls: Tls,
+        sasl: Sasl,
     }
 }
 
 impl Settings {
+    /// Finds what is wrong with the section without asking a broker.
+    pub fn check(&self) -> anyhow::Result<()> {
+        ensure!(
+            !self.brokers.is_empty(),
+            "no brokers: give --brokers HOST:PORT, or set kafka.brokers"
+        );
+        self.addresses().try_for_each(|address| address.map(drop))?;
+        ensure!(
+            self.client_id.len() <= LONGEST_CLIENT_ID,
+            "kafka.client_id is longer than {LONGEST_CLIENT_ID} bytes"
+        );
+        self.sasl.check()?;
+        self.tls_client().map(drop)
+    }
+
+    /// Each broker's host (an IPv6 address without its brackets) and port.
+    pub fn addresses(&self) -> impl Iterator<Item = anyhow::Result<(String, u16)>> {
+        self.brokers.iter().map(|broker| {
+            split_address(broker).with_context(|| {
+                format!("kafka.brokers: {broker:?} is not a host and a port, such as kafka1:9092")
+            })
+        })
+    }
+
+    /// `None` if brokers are reached without TLS.
+    pub fn tls_client(&self) -> anyhow::Result<Option<Arc<rustls::ClientConfig>>> {
+        self.tls.client()
+    }
+
     /// librdkafka's settings for reaching these brokers.
     pub fn rdkafka(&self) -> anyhow::Result<rdkafka::ClientConfig> {
+        self.check()?;
         let mut config = rdkafka::ClientConfig::new();
         config.set("bootstrap.servers", self.brokers.join(","));
         config.set("client.id", &self.client_id);
+        let login = self.sasl.login();
+        let protocol = match (login.is_some(), self.tls.is_on()) {
+            (false, false) => "plaintext",
+            (false, true) => "ssl",
+            (true, false) => "sasl_plaintext",
+            (true, true) => "sasl_ssl",
+        };
+        config.set("security.protocol", protocol);
+        self.tls.configure(&mut config);
+        if let Some(login) = login {
+            config.set("sasl.mechanism", login.mechanism.word());
+            config.set("sasl.username", login.username);
+            config.set("sasl.password", login.password.expose());
+        }
         Ok(config)
     }
 
     /// An rskafka client whose retries end at `deadline`.
     pub async fn rskafka(&self, deadline: Duration) -> anyhow::Result<rskafka::client::Client> {
+        self.check()?;
         let backoff = rskafka::BackoffConfig {
             deadline: Some(deadline),
             ..Default::default()
         };
-        let builder = rskafka::client::ClientBuilder::new(self.brokers.clone())
+        let mut builder = rskafka::client::ClientBuilder::new(self.brokers.clone())
             .client_id(self.client_id.as_str())
             .backoff_config(backoff);
+        if let Some(tls) = self.tls_client()? {
+            builder = builder.tls_config(tls);
+        }
+        if let Some(login) = self.sasl.login() {
+            builder = builder.sasl_config(login.rskafka());
+        }
         Ok(builder.build().await?)
+    }
+}
+
+fn split_address(address: &str) -> Option<(String, u16)> {
+    let (host, port) = address.rsplit_once(':')?;
+    let is_name = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
+    let host = match host.strip_prefix('[') {
+        Some(rest) => rest
+            .strip_suffix(']')
+            .filter(|ip| ip.parse::<std::net::Ipv6Addr>().is_ok())?,
+        None if !host.is_empty() && host.bytes().all(is_name) => host,
+        None => return None,
+    };
+    Some((host.to_owned(), port.parse().ok().filter(|port| *port > 0)?))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::Section;
+
+    fn complaint(pairs: &[(&str, &str)]) -> String {
+        let mut settings = Settings::default();
+        for (key, value) in [("brokers", "k:9092")].iter().chain(pairs) {
+            settings.set(key, &(*value).into()).unwrap().unwrap();
+        }
+        settings
+            .check()
+            .map_or_else(|error| format!("{error:#}"), |()| String::new())
+    }
+
+    #[test]
+    fn brokers_are_hosts_with_ports() {
+        assert_eq!(split_address("[::1]:9092"), Some(("::1".into(), 9092)));
+        assert_eq!(
+            complaint(&[("brokers", "a-1.example:1, 192.0.2.1:9092")]),
+            ""
+        );
+        assert!(complaint(&[("brokers", "")]).contains("--brokers"));
+        for bad in [
+            "k",
+            "k:",
+            ":1",
+            "k:0",
+            "k:65536",
+            "::1:9092",
+            "SSL://k:9092",
+            "a:1 b:2",
+        ] {
+            assert!(complaint(&[("brokers", bad)]).contains(bad), "{bad}");
+        }
+    }
+
+    #[test]
+    fn half_a_security_setting_is_named() {
+        let cases = [
+            (("sasl.username", "u"), "kafka.sasl.mechanism"),
+            (("sasl.mechanism", "plain"), "kafka.sasl.username"),
+            (("tls.certificate", "/nowhere.pem"), "kafka.tls.key"),
+            (("tls.ca", "/nowhere.pem"), "kafka.tls.ca"),
+        ];
+        for (pair, named) in cases {
+            assert!(complaint(&[pair]).contains(named), "{pair:?}");
+        }
+        assert!(complaint(&[("tls.enabled", "false"), ("tls.ca", "/x")]).contains("enabled"));
     }
 }

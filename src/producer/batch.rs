@@ -1,0 +1,297 @@
+//! Records on their way to one partition, already encoded, and whose they are.
+
+use std::mem;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::blocks::{Blocks, Pool, Spill, block_size};
+use super::compression::decompress;
+use super::identity::Stamp;
+use super::ledger::{Entry, Ledger, advanced};
+use super::machine::Common;
+use super::wire::produce::Request;
+use super::wire::record::{self, Content, HEADER_BYTES, Placed, Summary};
+use super::{Compression, no_later};
+use crate::budget::{Account, Charge};
+use crate::outcome::{Cause, Outcome};
+
+/// What a batch spends on remembering whose a record is, in a vector that may be half empty.
+pub const RUN_BYTES: usize = 2 * size_of::<Run>();
+
+#[derive(Clone, Copy)]
+pub struct Limits {
+    pub bytes: usize,
+    pub records: u32,
+}
+
+/// Whether an earlier attempt may have stored the batch. Only a success ends the doubt.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Doubt {
+    None,
+    /// Brokers only ever said that they do not know the topic, and gave no offset.
+    UnlessTopicIsGone,
+    MaybeStored,
+}
+
+/// Neighbours in the batch that are also neighbours in one share.
+#[derive(Clone, Copy)]
+pub struct Run {
+    pub share: u32,
+    pub first_pick: u32,
+    pub count: u32,
+    /// Buffered records that an earlier batch may have stored.
+    pub repeated: bool,
+    /// They have their outcome, and `share` may by now be another's number.
+    pub resolved: bool,
+}
+
+impl Run {
+    fn picks(&self) -> Range<usize> {
+        self.first_pick as usize..(self.first_pick + self.count) as usize
+    }
+
+    fn fail(&self, ledger: &mut Ledger, cause: Cause, in_doubt: bool) {
+        let outcome = match in_doubt || self.repeated {
+            true => Outcome::Unknown(cause),
+            false => Outcome::NotWritten(cause),
+        };
+        ledger.resolve(self.share as usize, self.picks(), outcome);
+    }
+}
+
+/// One moment on both clocks.
+#[derive(Clone, Copy)]
+pub struct Moment {
+    pub instant: Instant,
+    pub unix_ms: i64,
+}
+
+pub struct Batch {
+    blocks: Blocks,
+    summary: Summary,
+    runs: Vec<Run>,
+    /// One for each account that its records came on.
+    charges: Vec<Charge>,
+    /// Pays for the unfilled end of a block.
+    _slack: Option<Charge>,
+    /// Before compression.
+    pub bytes: usize,
+    pub unresolved: u32,
+    pub opened: Moment,
+    /// No later than the earliest deadline of an unresolved record.
+    pub deadline: Option<Instant>,
+    /// Some record is not buffered, so it must never be stored twice.
+    pub at_most_once: bool,
+    /// It takes no more records.
+    pub sealed: bool,
+    /// Set when it is first sent, and never changed.
+    pub numbered: Option<(Stamp, [u8; HEADER_BYTES])>,
+    pub doubt: Doubt,
+    pub attempts: u32,
+}
+
+impl Batch {
+    pub fn open(common: &mut Common, expected_bytes: usize, opened: Moment) -> Self {
+        let slack = size_of::<Self>() + block_size(expected_bytes);
+        let slack = common.budget.charge(slack).ok();
+        let expected_bytes = if slack.is_some() { expected_bytes } else { 0 };
+        Self {
+            blocks: Blocks::expecting(expected_bytes, &mut common.pool),
+            summary: Summary {
+                count: 0,
+                codec: Compression::None,
+                first_timestamp_ms: 0,
+                latest_timestamp_ms: i64::MIN,
+            },
+            runs: Vec::with_capacity((expected_bytes / 256).min(32)),
+            charges: Vec::new(),
+            _slack: slack,
+            bytes: 0,
+            unresolved: 0,
+            opened,
+            deadline: None,
+            at_most_once: false,
+            sealed: false,
+            numbered: None,
+            doubt: Doubt::None,
+            attempts: 0,
+        }
+    }
+
+    pub fn count(&self) -> u32 {
+        self.summary.count
+    }
+
+    /// Adds a record, unless that would pass the limits. An empty batch takes any.
+    #[inline(always)]
+    pub fn push(
+        &mut self,
+        pool: &mut Pool,
+        content: impl Content,
+        timestamp_ms: i64,
+        limits: Limits,
+    ) -> bool {
+        let summary = &mut self.summary;
+        if summary.count == 0 {
+            summary.first_timestamp_ms = timestamp_ms;
+        }
+        let delta = timestamp_ms.wrapping_sub(summary.first_timestamp_ms);
+        let record = Placed::new(content, delta, summary.count.into());
+        let size = record.size();
+        if (self.bytes + size > limits.bytes || summary.count >= limits.records)
+            && summary.count > 0
+        {
+            self.sealed = true;
+            return false;
+        }
+        match self.blocks.room_for(size) {
+            Some(block) => record.write(block),
+            None => record.write(&mut Spill(&mut self.blocks, pool)),
+        }
+        summary.count += 1;
+        summary.latest_timestamp_ms = summary.latest_timestamp_ms.max(timestamp_ms);
+        self.bytes += size;
+        true
+    }
+
+    /// Says whose the records just pushed are, and takes over what pays for their `bytes`.
+    #[inline(always)]
+    pub fn claim(&mut self, run: Run, deadline: Option<Instant>, payer: &mut Charge, bytes: usize) {
+        self.runs.push(run);
+        self.unresolved += run.count;
+        if let Some(deadline) = deadline {
+            no_later(&mut self.deadline, deadline);
+            self.at_most_once = true;
+        }
+        let own = charge_on(&mut self.charges, payer.account());
+        payer.move_to(own, bytes + RUN_BYTES * run.count as usize);
+    }
+
+    /// Fixes its bytes for good. Only the compressed copy is kept.
+    pub fn number(&mut self, common: &mut Common, stamp: Stamp) {
+        let codec = common.settings.compression;
+        if codec != Compression::None
+            && let Ok(packed) = common.compressor.compress(codec, self.blocks.close())
+        {
+            let plain = mem::replace(&mut self.blocks, Blocks::whole(packed));
+            common.pool.recycle(plain);
+            self.summary.codec = codec;
+        }
+        let header = record::header(self.summary, stamp, self.blocks.close());
+        self.numbered = Some((stamp, header));
+        self.sealed = true;
+    }
+
+    /// Adds a numbered batch to a request, and returns its size there.
+    pub fn write(&mut self, request: &mut Request, partition: i32) -> usize {
+        let (_, header) = self
+            .numbered
+            .as_ref()
+            .expect("a batch is numbered before it is sent");
+        let blocks = self.blocks.close();
+        request.batch(partition, header, blocks);
+        self.attempts += 1;
+        HEADER_BYTES + blocks.iter().map(|block| block.len()).sum::<usize>()
+    }
+
+    /// The age of its latest timestamp, by which brokers decide to forget a producer.
+    pub fn age(&self, now: Instant) -> Duration {
+        let waited_ms = (now - self.opened.instant).as_millis() as i64;
+        let age_ms =
+            (self.opened.unix_ms + waited_ms).saturating_sub(self.summary.latest_timestamp_ms);
+        Duration::from_millis(age_ms.max(0) as u64)
+    }
+
+    pub fn succeed(self, common: &mut Common, partition: i32, offset: i64) {
+        let mut outcome = Outcome::Written { partition, offset };
+        for run in &self.runs {
+            if !run.resolved {
+                common
+                    .ledger
+                    .resolve(run.share as usize, run.picks(), outcome);
+            }
+            outcome = advanced(outcome, run.count);
+        }
+        common.pool.recycle(self.blocks);
+    }
+
+    /// Fails the records of the shares that `doomed` chooses. Their bytes stay until it is rebuilt.
+    pub fn fail(
+        &mut self,
+        ledger: &mut Ledger,
+        cause: Cause,
+        in_doubt: bool,
+        mut doomed: impl FnMut(u32, &Entry) -> bool,
+    ) {
+        self.deadline = None;
+        for run in self.runs.iter_mut().filter(|run| !run.resolved) {
+            let entry = &ledger.open[run.share as usize];
+            if doomed(run.share, entry) {
+                run.fail(ledger, cause, in_doubt);
+                run.resolved = true;
+                self.unresolved -= run.count;
+            } else if let Some(deadline) = entry.deadline {
+                no_later(&mut self.deadline, deadline);
+            }
+        }
+    }
+
+    /// New batches of its unresolved records, less the `culprits` (sorted places), which fail.
+    pub fn rebuild(
+        mut self,
+        common: &mut Common,
+        limits: Limits,
+        culprits: &[i32],
+        cause: Cause,
+    ) -> Vec<Self> {
+        let plain = decompress(self.summary.codec, self.blocks.close().concat());
+        let plain = plain.expect("what we compressed decompresses");
+        common.pool.recycle(self.blocks);
+        let in_doubt = self.doubt != Doubt::None;
+        let singles = self.runs.iter().flat_map(|run| {
+            let picks = run.first_pick..run.first_pick + run.count;
+            picks.map(move |first_pick| Run {
+                first_pick,
+                count: 1,
+                ..*run
+            })
+        });
+        let (mut rest, mut batches) = (&plain[..], Vec::<Self>::new());
+        for (mut single, place) in singles.zip(0..) {
+            let (delta, content) = record::take_record(&mut rest);
+            if single.resolved {
+                continue;
+            }
+            if culprits.binary_search(&place).is_ok() {
+                single.fail(&mut common.ledger, cause, in_doubt);
+                continue;
+            }
+            single.repeated |= in_doubt;
+            let timestamp_ms = self.summary.first_timestamp_ms.wrapping_add(delta);
+            loop {
+                if let Some(batch) = batches.last_mut() {
+                    let before = batch.bytes;
+                    if batch.push(&mut common.pool, content, timestamp_ms, limits) {
+                        let entry = &common.ledger.open[single.share as usize];
+                        let payer = charge_on(&mut self.charges, entry.charge.account());
+                        batch.claim(single, entry.deadline, payer, batch.bytes - before);
+                        break;
+                    }
+                }
+                batches.push(Self::open(common, 0, self.opened));
+            }
+        }
+        batches
+    }
+}
+
+#[inline(always)]
+fn charge_on<'a>(charges: &'a mut Vec<Charge>, account: &Arc<Account>) -> &'a mut Charge {
+    let on_account = |charge: &Charge| Arc::ptr_eq(charge.account(), account);
+    let index = charges.iter().rposition(on_account).unwrap_or_else(|| {
+        charges.push(account.open());
+        charges.len() - 1
+    });
+    &mut charges[index]
+}

@@ -1,0 +1,117 @@
+//! A batch's bytes, in blocks: it grows without moving, and is sent without a copy.
+
+use std::mem;
+
+use bytes::Bytes;
+
+const BLOCK: usize = 16 << 10;
+const SMALLEST_BLOCK: usize = 256;
+
+/// Full-size blocks kept for reuse, which spares the allocator and the kernel their page faults.
+pub struct Pool {
+    free: Vec<Vec<u8>>,
+    most: usize,
+}
+
+impl Pool {
+    pub fn new(bytes: usize) -> Self {
+        Self {
+            free: Vec::new(),
+            most: bytes / BLOCK,
+        }
+    }
+
+    fn take(&mut self, wanted: usize) -> Vec<u8> {
+        let size = block_size(wanted);
+        let reused = if size == BLOCK { self.free.pop() } else { None };
+        reused.unwrap_or_else(|| Vec::with_capacity(size))
+    }
+
+    pub fn recycle(&mut self, blocks: Blocks) {
+        // A block that a socket still holds is simply freed later.
+        for block in blocks.closed.into_iter().flat_map(Bytes::try_into_mut) {
+            if block.capacity() == BLOCK && self.free.len() < self.most {
+                let mut block = Vec::from(block);
+                block.clear();
+                self.free.push(block);
+            }
+        }
+    }
+}
+
+/// The size of the block that is taken for this many bytes.
+pub fn block_size(wanted: usize) -> usize {
+    wanted.clamp(SMALLEST_BLOCK, BLOCK).next_power_of_two()
+}
+
+#[derive(Default)]
+pub struct Blocks {
+    closed: Vec<Bytes>,
+    open: Vec<u8>,
+}
+
+impl Blocks {
+    pub fn expecting(bytes: usize, pool: &mut Pool) -> Self {
+        Self {
+            closed: Vec::new(),
+            open: pool.take(bytes),
+        }
+    }
+
+    pub fn whole(bytes: Bytes) -> Self {
+        Self {
+            closed: vec![bytes],
+            open: Vec::new(),
+        }
+    }
+
+    /// The open block, if it can take this many bytes.
+    #[inline]
+    pub fn room_for(&mut self, bytes: usize) -> Option<&mut Vec<u8>> {
+        (self.open.capacity() - self.open.len() >= bytes).then_some(&mut self.open)
+    }
+
+    /// All the bytes so far.
+    pub fn close(&mut self) -> &[Bytes] {
+        if !self.open.is_empty() {
+            self.closed.push(mem::take(&mut self.open).into());
+        }
+        &self.closed
+    }
+}
+
+pub trait Sink {
+    fn put(&mut self, bytes: &[u8]);
+
+    #[inline(always)]
+    fn put_byte(&mut self, byte: u8) {
+        self.put(&[byte]);
+    }
+}
+
+impl Sink for Vec<u8> {
+    #[inline(always)]
+    fn put(&mut self, bytes: &[u8]) {
+        self.extend_from_slice(bytes);
+    }
+}
+
+/// Writes across the ends of blocks.
+pub struct Spill<'a>(pub &'a mut Blocks, pub &'a mut Pool);
+
+impl Sink for Spill<'_> {
+    fn put(&mut self, mut bytes: &[u8]) {
+        let Self(blocks, pool) = self;
+        loop {
+            let capacity = blocks.open.capacity();
+            let (fitting, rest) = bytes.split_at(bytes.len().min(capacity - blocks.open.len()));
+            blocks.open.extend_from_slice(fitting);
+            if rest.is_empty() {
+                return;
+            }
+            blocks.close();
+            blocks.open = pool.take(rest.len().max(capacity * 2));
+            bytes = rest;
+        }
+    }
+}

@@ -1,0 +1,179 @@
+//! Picks each record's partition.
+
+use super::{Pick, Settings, Topic};
+use crate::records::{Record, RecordSet};
+
+/// Keyless requests move on after this many bytes: few batches, yet an even spread.
+const STICKY_BYTES: usize = 64 << 10;
+/// What a record weighs besides its value, so that empty ones move on too.
+const FRAMING_BYTES: usize = 8;
+
+/// One for each core and topic.
+#[derive(Debug)]
+pub struct Partitioner {
+    /// Where keyless records go, modulo the number of partitions.
+    sticky: usize,
+    stuck_bytes: usize,
+}
+
+impl Default for Partitioner {
+    fn default() -> Self {
+        Self::starting_at(fastrand::u32(..))
+    }
+}
+
+impl Partitioner {
+    pub fn starting_at(partition: u32) -> Self {
+        Self {
+            sticky: partition as usize,
+            stuck_bytes: 0,
+        }
+    }
+
+    /// One pick for each record, in order. A request's keyless records stay together unless they
+    /// fill a batch.
+    pub fn assign(&mut self, topic: &Topic, set: &RecordSet, settings: &Settings) -> Vec<Pick> {
+        topic.mark_used();
+        let count = topic.partitions.len().max(1);
+        let batch_size = settings.batch_size.0;
+        if self.sticky >= count {
+            self.sticky %= count;
+        }
+        let healthy = topic.partitions.get(self.sticky);
+        if self.stuck_bytes >= STICKY_BYTES.min(batch_size)
+            || !healthy.is_some_and(|info| info.is_healthy())
+        {
+            self.move_on(topic);
+        }
+        let mut room = batch_size;
+        let mut partition_of = |record: &Record| {
+            if record.partition != Record::ANY_PARTITION {
+                return record.partition;
+            }
+            if let Some(key) = set.bytes(record.key) {
+                return ((murmur2(key) & 0x7fff_ffff) % count as u32) as i32;
+            }
+            if room == 0 {
+                self.move_on(topic);
+                room = batch_size;
+            }
+            let size = record.value.size() + FRAMING_BYTES;
+            room = room.saturating_sub(size);
+            self.stuck_bytes += size;
+            self.sticky as i32
+        };
+        let records = set.records.iter().enumerate();
+        records
+            .map(|(index, record)| Pick {
+                record: index as u32,
+                partition: partition_of(record),
+            })
+            .collect()
+    }
+
+    /// To the next healthy partition, or just the next if none is.
+    fn move_on(&mut self, topic: &Topic) {
+        let count = topic.partitions.len();
+        let mut onward = (1..=count).map(|step| (self.sticky + step) % count);
+        let next = onward.clone().next().unwrap_or(0);
+        self.sticky = onward
+            .find(|&index| topic.partitions[index].is_healthy())
+            .unwrap_or(next);
+        self.stuck_bytes = 0;
+    }
+}
+
+/// The hash that Kafka's Java producer gives a key.
+#[inline]
+pub(super) fn murmur2(key: &[u8]) -> u32 {
+    const MULTIPLIER: u32 = 0x5bd1_e995;
+    let mut hash = 0x9747_b28c ^ key.len() as u32;
+    let (words, rest) = key.as_chunks::<4>();
+    for word in words {
+        let mixed = u32::from_le_bytes(*word).wrapping_mul(MULTIPLIER);
+        hash = hash.wrapping_mul(MULTIPLIER) ^ (mixed ^ (mixed >> 24)).wrapping_mul(MULTIPLIER);
+    }
+    if !rest.is_empty() {
+        let bytes = rest.iter().rev();
+        let word = bytes.fold(0, |word, &byte| word << 8 | u32::from(byte));
+        hash = (hash ^ word).wrapping_mul(MULTIPLIER);
+    }
+    hash = (hash ^ (hash >> 13)).wrapping_mul(MULTIPLIER);
+    hash ^ (hash >> 15)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::producer::PartitionInfo;
+    use crate::producer::cluster::Stall;
+    use crate::records::Span;
+
+    fn topic(leaders: &[i32]) -> Topic {
+        let info = |&leader| PartitionInfo::new(leader, vec![], vec![]);
+        Topic::new("t".into(), leaders.iter().map(info).collect(), false)
+    }
+
+    fn assign(partitioner: &mut Partitioner, topic: &Topic, set: &RecordSet) -> Vec<i32> {
+        let picks = partitioner.assign(topic, set, &Settings::default());
+        picks.iter().map(|pick| pick.partition).collect()
+    }
+
+    fn keyless(count: usize, size: usize) -> RecordSet {
+        let record = Record {
+            value: Span::in_body(0, size),
+            ..Record::EMPTY
+        };
+        RecordSet {
+            body: vec![0; size].into(),
+            records: vec![record; count],
+            ..Default::default()
+        }
+    }
+
+    #[test]
+    fn keys_go_where_java_sends_them_even_without_a_leader() {
+        let cases: [(&[u8], i32, i32); 6] = [
+            (b"", 275646681, 9),
+            (b"21", -973932308, 0),
+            (b"abc", 479470107, 3),
+            (b"foobar", -790332482, 6),
+            (b"a-little-bit-long-string", -985981536, 8),
+            (b"\xff\xfe\xfd", 998637092, 8),
+        ];
+        for (key, hash, partition) in cases {
+            assert_eq!(murmur2(key) as i32, hash);
+            let mut set = keyless(1, 0);
+            set.body = key.into();
+            set.records[0].key = Span::in_body(0, key.len());
+            let picked = assign(&mut Partitioner::default(), &topic(&[-1; 12]), &set);
+            assert_eq!(picked, [partition]);
+        }
+    }
+
+    #[test]
+    fn keyless_requests_stay_whole_and_spread_over_healthy_partitions() {
+        let topic = topic(&[1, -1, 1, 1]);
+        let stall = Stall::raise(&topic.partitions[2].stalls);
+        let mut partitioner = Partitioner::starting_at(1);
+        let mut spread = || {
+            let mut requests = [0; 4];
+            for _ in 0..48 {
+                let picked = assign(&mut partitioner, &topic, &keyless(100, 200));
+                assert!(picked.iter().all(|partition| *partition == picked[0]));
+                requests[picked[0] as usize] += 1;
+            }
+            requests
+        };
+        assert_eq!(spread(), [24, 0, 0, 24]);
+        drop(stall);
+        assert_eq!(spread(), [16, 0, 16, 16]);
+    }
+
+    #[test]
+    fn a_request_of_several_batches_is_spread() {
+        let set = keyless(4, 512 << 10);
+        let picked = assign(&mut Partitioner::starting_at(0), &topic(&[1; 3]), &set);
+        assert_eq!(picked, [0, 1, 2, 0]);
+    }
+}

@@ -1,0 +1,39 @@
+//! Mistakes that the simulation can switch on, to prove that it would catch them.
+//! Outside tests they compile to nothing.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Bug {
+    /// Takes a broken connection to mean that the batch was not stored.
+    TrustDisconnect,
+    /// Takes "not the leader" to mean that the batch was not stored.
+    TrustNotLeader,
+    /// Gives a dropped batch's sequence numbers to the next one.
+    ReuseSequence,
+    /// Gives new numbers to a batch that may be stored.
+    RenumberInDoubt,
+    /// Sends records that were already reported not written.
+    SendExpired,
+    /// Sends a request's later records past one that failed.
+    SendPastFailure,
+    /// Repeats a batch that the broker may have forgotten.
+    RepeatForgotten,
+    /// Gives up on buffered records whose outcome cannot be learned.
+    DropBuffered,
+}
+
+#[cfg(test)]
+thread_local! {
+    pub static PLANTED: std::cell::Cell<Option<Bug>> = const { std::cell::Cell::new(None) };
+}
+
+impl Bug {
+    #[cfg(test)]
+    pub fn is_planted(self) -> bool {
+        PLANTED.get() == Some(self)
+    }
+
+    #[cfg(not(test))]
+    pub fn is_planted(self) -> bool {
+        false
+    }
+}

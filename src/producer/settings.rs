@@ -1,0 +1,38 @@
+//! The `[producer]` section.
+
+use std::time::Duration;
+
+use super::Compression;
+use crate::config::Size;
+
+crate::settings! {
+    pub struct Settings {
+        /// How long a batch waits for more records.
+        linger: Duration = "5ms",
+        /// A batch leaves at once when it holds this much, before compression (64MiB at most).
+        /// One that a topic finds too large is split.
+        batch_size: Size = "512KiB",
+        /// A batch leaves at once when it holds this many records.
+        batch_records: u32 = "10000",
+        /// `none`, `lz4`, `zstd`, `gzip` or `snappy`.
+        compression: Compression = "none",
+        /// How long a request's records are retried before it is answered.
+        delivery_timeout: Duration = "30s",
+        /// How long a broker may stay silent before its connection is replaced (2s at least).
+        request_timeout: Duration = "10s",
+        /// How often the topics in use are looked up again, which is how new partitions are found.
+        metadata_age: Duration = "5s",
+        /// The brokers' `producer.id.expiration.ms`. A broker may not recognise a repeat of records
+        /// with older timestamps, so those are reported unknown instead of being sent twice.
+        id_expiration: Duration = "24h",
+        /// Shared producers, each with its own broker connections. Unset: one for every 8 cores.
+        count: Option<usize> = "",
+    }
+}
+
+impl Settings {
+    /// Never less than a broker is allowed to wait for its replicas.
+    pub(super) fn patience(&self) -> Duration {
+        self.request_timeout.max(Duration::from_secs(2))
+    }
+}

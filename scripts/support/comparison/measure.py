@@ -1,0 +1,108 @@
+"""One measurement: a fresh gateway, a fresh topic, and `ringgate bench` between them."""
+
+import contextlib
+import json
+import secrets
+import subprocess
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from .results import Results
+from .rig import Access, Failure, Gateway, Process, Topics
+from .rows import IDLE, Row
+
+STARTS = 5
+IDLE_SECONDS = 5.0
+
+
+@dataclass
+class Bench:
+    ringgate: Path
+    brokers: str
+    topics: Topics
+    # The gateway takes the first. Later ones are shared with Kafka and the load.
+    cpus: list[int]
+    scratch: Path
+
+    def load(self, gateway: Gateway, row: Row, seconds: float, rate: int | None = None) -> dict[str, float]:
+        settings, access = self._secure(row)
+        report = self.scratch / "bench.json"
+        with (
+            self.topics.fresh() as topic,
+            contextlib.closing(self._start(gateway, row.cores, row.settings | settings)) as process,
+        ):
+            process.first_write(topic, access)
+            options = {
+                "--url": f"{'https' if row.tls else 'http'}://127.0.0.1:{process.port}",
+                "--ca": access.certificate,
+                "--token": access.token,
+                "--batch": row.batch,
+                "--connections": row.connections,
+                "--rate": rate,
+                "--warm-up": f"{round(gateway.warm_up * 1000)}ms",
+                "--duration": f"{round(seconds * 1000)}ms",
+                "--pid": ",".join(map(str, process.pids())),
+                "--brokers": self.brokers,
+                "--json": report,
+            }
+            flags = [f"{flag}={value}" for flag, value in options.items() if value is not None]
+            self._run([str(self.ringgate), "bench", topic, "--verify", *row.flags, *flags], process)
+            peak = process.mebibytes("VmHWM")
+        found = json.loads(report.read_text())
+        failed = sum(found["failures"].values()) + found["unsent"]
+        return {
+            "cpu_ns": found["cpu"]["ns_per_record"],
+            "cores": found["cpu"]["cores"],
+            "records_per_second": found["records_per_second"],
+            "requests_per_second": found["requests_per_second"],
+            "p50_ms": found["latency_ms"]["p50"],
+            "p99_ms": found["latency_ms"]["p99"],
+            "failed_share": failed / (failed + found["requests"]),
+            "peak_mib": peak,
+            "rate": rate or 0,
+        }
+
+    def idle(self, gateways: list[Gateway], results: Results) -> None:
+        with self.topics.fresh() as topic, contextlib.ExitStack() as stack:
+            for gateway in gateways * STARTS:
+                with contextlib.closing(self._start(gateway)) as process:
+                    results.add(IDLE, gateway.name, {"ready_ms": 1000 * process.first_write(topic, Access())})
+            resting = []
+            for gateway in gateways:
+                resting.append(stack.enter_context(contextlib.closing(self._start(gateway))))
+                resting[-1].first_write(topic, Access())
+            time.sleep(max(gateway.warm_up for gateway in gateways))
+            before = [process.cpu_seconds() for process in resting]
+            time.sleep(IDLE_SECONDS)
+            for process, used in zip(resting, before, strict=True):
+                percent = 100 * (process.cpu_seconds() - used) / IDLE_SECONDS
+                results.add(IDLE, process.name, {"cpu_percent": percent, "rss_mib": process.mebibytes("VmRSS")})
+
+    def _start(self, gateway: Gateway, cores: int = 1, settings: dict[str, str] | None = None) -> Process:
+        return Process(gateway, self.brokers, self.cpus[:cores], settings or {}, self.scratch / "gateway.log")
+
+    def _secure(self, row: Row) -> tuple[dict[str, str], Access]:
+        """ringgate's settings for a row's TLS or authentication, and what its clients need."""
+        if row.tls:
+            certificate, key = self.scratch / "certificate.pem", self.scratch / "key.pem"
+            request = (
+                "openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=compare"
+                " -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=critical,CA:FALSE"
+            )
+            self._run([*request.split(), "-out", str(certificate), "-keyout", str(key)])
+            settings = {"RINGGATE_TLS_CERTIFICATE": str(certificate), "RINGGATE_TLS_KEY": str(key)}
+            return settings, Access(certificate=certificate)
+        if row.auth:
+            token, file = secrets.token_hex(20), self.scratch / "credentials.toml"
+            file.write_text(self._run([str(self.ringgate), "credential", "compare", "--topics", "*"], text=token))
+            return {"RINGGATE_CREDENTIALS": str(file)}, Access(token=token)
+        return {}, Access()
+
+    @staticmethod
+    def _run(command: list[str], gateway: Process | None = None, text: str = "") -> str:
+        done = subprocess.run(command, input=text, capture_output=True, text=True, check=False)
+        if done.returncode:
+            log = f"{gateway.name} logged:\n{gateway.log()}" if gateway else ""
+            raise Failure(f"{' '.join(command[:2])} failed:\n{done.stdout}{done.stderr}{log}")
+        return done.stdout

@@ -45,7 +45,12 @@ impl Account {
     /// The most that one more charge could take.
     pub fn room(&self) -> usize {
         let own = self.limit.saturating_sub(self.used());
-        self.parent.as_ref().map_or(own, |up| own.min(up.room()))
+        own.min(self.room_above())
+    }
+
+    /// The room that its ancestors have.
+    pub fn room_above(&self) -> usize {
+        self.parent.as_ref().map_or(usize::MAX, |up| up.room())
     }
 
     /// A charge of nothing, to grow or to move bytes into.
@@ -101,6 +106,17 @@ impl Charge {
         self.account.take(bytes)?;
         self.bytes += bytes;
         Ok(())
+    }
+
+    /// Charges exactly `bytes`, past the limit if need be: for memory that is already in use.
+    pub fn settle_at(&mut self, bytes: usize) {
+        if bytes > self.bytes {
+            for account in std::iter::successors(Some(&self.account), |up| up.parent.as_ref()) {
+                account.used.fetch_add(bytes - self.bytes, Relaxed);
+            }
+            self.bytes = bytes;
+        }
+        self.shrink_to(bytes);
     }
 
     pub fn shrink_to(&mut self, bytes: usize) {

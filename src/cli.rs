@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use crate::{agent, bench, doctor, pipeline, role, send};
+use crate::{access, agent, bench, doctor, manual, pipeline, role, send, serve, tail};
 
 /// An HTTP-to-Kafka gateway for bare-metal Linux
 #[derive(Parser)]
@@ -17,6 +17,12 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run a gateway with a throw-away in-memory broker, for trying things
+    Dev(serve::dev::Args),
+    /// Run the gateway
+    Serve(serve::Args),
+    /// Print a topic's records, one a line
+    Tail(tail::Args),
     /// Write files or standard input to a topic through a gateway
     Send(send::Args),
     /// Scale the gateway fleet and keep the balancer in step
@@ -29,10 +35,20 @@ enum Command {
     Bench(bench::Args),
     /// Check the host, the configuration and the brokers
     Doctor(doctor::Args),
+    /// Hash a token or password from standard input into an entry of the credentials file
+    Credential(access::command::Args),
+    /// Write manual pages, shell completions and the settings reference
+    #[command(hide = true)]
+    Manual(manual::Args),
 }
 
 pub fn run() -> ExitCode {
     let result = match Cli::parse().command {
+        Command::Dev(args) => serve::dev::run(args),
+        Command::Serve(args) => serve::run(args),
+        Command::Tail(args) => tail::run(args),
+        Command::Credential(args) => access::command::run(args),
+        Command::Manual(args) => manual::run(args),
         Command::Send(args) => send::run(args),
         Command::Agent(args) => agent::run(args),
         Command::Pipeline(args) => pipeline::run(args),

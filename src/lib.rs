@@ -1,5 +1,6 @@
 //! ringgate: an HTTP-to-Kafka gateway. ARCHITECTURE.md is the map of these modules.
 
+pub mod access;
 pub mod agent;
 pub mod bench;
 pub mod budget;
@@ -9,10 +10,13 @@ pub mod config;
 pub mod control;
 pub mod doctor;
 pub mod formats;
+pub mod gateway;
+pub mod http;
 pub mod json;
 pub mod kafka;
 pub mod launch;
 pub mod logging;
+pub mod manual;
 pub mod outcome;
 pub mod pipeline;
 pub mod producer;
@@ -20,4 +24,7 @@ pub mod records;
 pub mod report;
 pub mod role;
 pub mod routing;
+pub mod runtime;
 pub mod send;
+pub mod serve;
+pub mod tail;

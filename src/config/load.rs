@@ -85,7 +85,7 @@ pub(super) fn variable(key: &Key) -> String {
     format!("{PREFIX}{}", key.path.replace('.', "_").to_uppercase())
 }
 
-fn names_a_setting(variable: &str) -> bool {
+pub(super) fn names_a_setting(variable: &str) -> bool {
     variable.strip_prefix(PREFIX).is_some_and(|name| {
         // Kubernetes sets RINGGATE_PORT, RINGGATE_SERVICE_HOST and so on for a service of our name.
         let from_kubernetes = name.split('_').any(|word| word == "SERVICE")

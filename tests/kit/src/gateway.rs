@@ -1,1 +1,270 @@
-//! A ringgate process under test.
+//! A ringgate process under test. Everything here blocks, and panics on failure.
+
+use std::fs::{self, File};
+use std::path::PathBuf;
+use std::process::{Child, Command, ExitStatus};
+use std::time::Duration;
+
+use reqwest::blocking::{Client, RequestBuilder};
+use serde_json::Value;
+use tempfile::TempDir;
+
+use crate::kafka::{eventually, free_port, spawn_tied};
+
+/// Long enough for a debug build on a busy machine.
+pub const PATIENCE: Duration = Duration::from_secs(90);
+
+/// How to start a gateway: one core and fresh loopback ports, unless told otherwise.
+#[derive(Clone)]
+pub struct Launch {
+    program: PathBuf,
+    wrapper: Vec<String>,
+    arguments: Vec<String>,
+    variables: Vec<(String, String)>,
+    listen: String,
+    admin: String,
+}
+
+impl Launch {
+    /// `ringgate serve`; `program` is `env!("CARGO_BIN_EXE_ringgate")`.
+    pub fn serve(program: &str, brokers: &str) -> Self {
+        Self::new(program, "serve").set("kafka.brokers", brokers)
+    }
+
+    pub fn dev(program: &str) -> Self {
+        Self::new(program, "dev")
+    }
+
+    fn new(program: &str, command: &str) -> Self {
+        let launch = Self {
+            program: program.into(),
+            wrapper: Vec::new(),
+            arguments: vec![command.into()],
+            variables: Vec::new(),
+            listen: format!("127.0.0.1:{}", free_port()),
+            admin: format!("127.0.0.1:{}", free_port()),
+        };
+        let (listen, admin) = (launch.listen.clone(), launch.admin.clone());
+        let launch = launch.set("listen", listen).set("admin", admin);
+        launch.set("cores", 1).set("shutdown.notice", "100ms")
+    }
+
+    /// Sets a setting by its dotted path, such as `producer.linger`.
+    pub fn set(mut self, setting: &str, value: impl ToString) -> Self {
+        let variable = format!("RINGGATE_{}", setting.replace('.', "_").to_uppercase());
+        self.variables.push((variable, value.to_string()));
+        self
+    }
+
+    pub fn argument(mut self, argument: impl ToString) -> Self {
+        self.arguments.push(argument.to_string());
+        self
+    }
+
+    /// Starts it through a program that executes it in turn, such as `prlimit`.
+    pub fn through(mut self, wrapper: &[&str]) -> Self {
+        self.wrapper = wrapper.iter().map(ToString::to_string).collect();
+        self
+    }
+
+    pub fn command(&self) -> Command {
+        let mut words = self
+            .wrapper
+            .iter()
+            .map(PathBuf::from)
+            .chain([self.program.clone()]);
+        let mut command = Command::new(words.next().unwrap());
+        command
+            .args(words)
+            .args(&self.arguments)
+            .envs(self.variables.iter().cloned());
+        command
+    }
+
+    /// Starts it and waits until it can write to Kafka. Starting it again reuses the ports.
+    pub fn start(&self) -> Gateway {
+        let gateway = self.spawn();
+        eventually("the gateway is ready", PATIENCE, || gateway.is_ready());
+        gateway
+    }
+
+    /// Starts it and waits only until it listens.
+    pub fn spawn(&self) -> Gateway {
+        let folder = tempfile::tempdir().unwrap();
+        let log = File::create(folder.path().join("log")).unwrap();
+        let mut command = self.command();
+        command.stdout(log.try_clone().unwrap()).stderr(log);
+        let mut gateway = Gateway {
+            child: spawn_tied(command),
+            listen: self.listen.clone(),
+            admin: self.admin.clone(),
+            client: client().build().unwrap(),
+            folder,
+        };
+        eventually("the gateway listens", PATIENCE, || {
+            assert!(gateway.child.try_wait().unwrap().is_none(), "it exited");
+            gateway.log().contains("listening")
+        });
+        gateway
+    }
+
+    /// For a gateway that must refuse to start: what it says.
+    pub fn failure(&self) -> String {
+        let output = self.command().output().unwrap();
+        let said = String::from_utf8_lossy(&output.stderr).into_owned();
+        assert_eq!(output.status.code(), Some(1), "{said}");
+        said
+    }
+}
+
+/// An HTTP client that goes straight to its target and outwaits a delivery deadline.
+pub fn client() -> reqwest::blocking::ClientBuilder {
+    Client::builder().no_proxy().timeout(PATIENCE)
+}
+
+/// Killed when dropped; its log is printed if the test is failing.
+pub struct Gateway {
+    /// `host:port`.
+    pub listen: String,
+    pub admin: String,
+    child: Child,
+    client: Client,
+    folder: TempDir,
+}
+
+#[derive(Debug)]
+pub struct Answer {
+    pub status: u16,
+    pub headers: reqwest::header::HeaderMap,
+    /// The body as JSON, or as a string if it is not.
+    pub body: Value,
+}
+
+impl Answer {
+    pub fn to(request: RequestBuilder) -> Self {
+        let response = request.send().unwrap();
+        let (status, headers) = (response.status().as_u16(), response.headers().clone());
+        let text = response.text().unwrap();
+        let body = serde_json::from_str(&text).unwrap_or(text.into());
+        Self {
+            status,
+            headers,
+            body,
+        }
+    }
+}
+
+impl Gateway {
+    pub fn url(&self, path: &str) -> String {
+        format!("http://{}{path}", self.listen)
+    }
+
+    /// A POST to `path` on the data port, as `application/json`, ready for a body.
+    pub fn request(&self, path: &str) -> RequestBuilder {
+        self.client
+            .post(self.url(path))
+            .header("content-type", "application/json")
+    }
+
+    pub fn post(&self, path: &str, json: impl ToString) -> Answer {
+        Answer::to(self.request(path).body(json.to_string()))
+    }
+
+    pub fn post_as(&self, path: &str, content_type: &str, body: impl Into<Vec<u8>>) -> Answer {
+        let request = self
+            .client
+            .post(self.url(path))
+            .header("content-type", content_type);
+        Answer::to(request.body(body.into()))
+    }
+
+    pub fn get(&self, path: &str) -> Answer {
+        Answer::to(self.client.get(self.url(path)))
+    }
+
+    pub fn get_admin(&self, path: &str) -> Answer {
+        Answer::to(self.client.get(format!("http://{}{path}", self.admin)))
+    }
+
+    pub fn is_ready(&self) -> bool {
+        let answer = self
+            .client
+            .get(format!("http://{}/readyz", self.admin))
+            .send();
+        answer.is_ok_and(|answer| answer.status() == 200)
+    }
+
+    pub fn metrics(&self) -> String {
+        self.get_admin("/metrics").body.as_str().unwrap().to_owned()
+    }
+
+    /// The sum of the samples called `ringgate_{name}`, which may include labels.
+    pub fn metric(&self, name: &str) -> f64 {
+        let (metrics, name) = (self.metrics(), format!("ringgate_{name}"));
+        let samples = metrics.lines().filter_map(|line| line.strip_prefix(&name));
+        let samples = samples.filter(|rest| rest.starts_with([' ', '{']));
+        samples
+            .map(|rest| rest.rsplit(' ').next().unwrap().parse::<f64>().unwrap())
+            .sum()
+    }
+
+    /// Its standard output and error so far.
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&fs::read(self.folder.path().join("log")).unwrap()).into_owned()
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// A field of /proc/PID/status that is in kB, such as `VmRSS` or `VmHWM`, in bytes.
+    pub fn memory(&self, field: &str) -> usize {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
+        let line = status.lines().find(|line| line.starts_with(field)).unwrap();
+        line.split_whitespace()
+            .nth(1)
+            .unwrap()
+            .parse::<usize>()
+            .unwrap()
+            * 1024
+    }
+
+    pub fn descriptors(&self) -> usize {
+        fs::read_dir(format!("/proc/{}/fd", self.pid()))
+            .unwrap()
+            .count()
+    }
+
+    /// Sends a signal, such as `libc::SIGHUP`.
+    pub fn signal(&self, signal: i32) {
+        // SAFETY: the call takes integers only, and the child is ours until it is waited for.
+        assert_eq!(unsafe { libc::kill(self.pid() as i32, signal) }, 0);
+    }
+
+    pub fn wait(&mut self) -> ExitStatus {
+        eventually("the gateway exits", PATIENCE, || {
+            self.child.try_wait().unwrap().is_some()
+        });
+        self.child.wait().unwrap()
+    }
+
+    /// Sends SIGTERM and waits for the exit.
+    pub fn stop(&mut self) -> ExitStatus {
+        self.signal(libc::SIGTERM);
+        self.wait()
+    }
+
+    pub fn kill(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+impl Drop for Gateway {
+    fn drop(&mut self) {
+        self.kill();
+        if std::thread::panicking() {
+            eprintln!("--- gateway {}:\n{}", self.listen, self.log());
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! One holder of credentials, and the topics open to it.
+
+use rustls::pki_types::ServerName;
+
+use super::quota::Quota;
+use super::secret::{Digest, Password};
+
+pub struct Principal {
+    pub name: String,
+    pub password: Option<Password>,
+    pub quota: Quota,
+    pub(super) tokens: Vec<Digest>,
+    pub(super) certificate: Option<ServerName<'static>>,
+    pub(super) topics: Vec<String>,
+}
+
+impl Principal {
+    pub fn may_use(&self, topic: &str) -> bool {
+        self.topics.iter().any(|pattern| matches(pattern, topic))
+    }
+}
+
+/// `*` stands for any run of characters.
+fn matches(pattern: &str, topic: &str) -> bool {
+    let Some((head, pattern)) = pattern.split_once('*') else {
+        return pattern == topic;
+    };
+    let (middle, tail) = pattern.rsplit_once('*').unwrap_or(("", pattern));
+    let between = topic
+        .strip_prefix(head)
+        .and_then(|rest| rest.strip_suffix(tail));
+    let after = |rest: &'_ str, piece: &str| rest.find(piece).map(|at| at + piece.len());
+    between.is_some_and(|between| {
+        let mut pieces = middle.split('*');
+        pieces
+            .try_fold(between, |rest, piece| Some(&rest[after(rest, piece)?..]))
+            .is_some()
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::matches;
+
+    #[test]
+    fn patterns_match_whole_names() {
+        for (pattern, topic, expected) in [
+            ("logs", "logs", true),
+            ("logs", "logs2", false),
+            ("*", "anything", true),
+            ("logs-*", "logs-", true),
+            ("logs-*", "xlogs-a", false),
+            ("*.eu", "orders.eu", true),
+            ("a*a", "a", false),
+            ("a*b*c", "a-b-c", true),
+            ("a*b*c", "a-c", false),
+            ("*b*b*", "ab", false),
+        ] {
+            assert_eq!(matches(pattern, topic), expected, "{pattern} on {topic}");
+        }
+    }
+}

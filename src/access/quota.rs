@@ -1,0 +1,107 @@
+//! Rates that hold across all cores without a lock.
+
+use std::num::NonZeroU64;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+/// What an idle principal may save up.
+const BURST: Duration = Duration::from_secs(1);
+
+/// Times are since any fixed moment.
+pub struct Quota {
+    records: Rate,
+    bytes: Rate,
+}
+
+/// A request is let in whenever nothing is owed, and may then run into debt. So one larger than a
+/// second's worth still passes, and the average holds.
+struct Rate {
+    per_second: Option<NonZeroU64>,
+    /// When all that was taken will have been earned.
+    paid_until_ns: AtomicU64,
+}
+
+impl Quota {
+    pub fn new(records: Option<NonZeroU64>, bytes: Option<NonZeroU64>) -> Self {
+        let rate = |per_second| Rate {
+            per_second,
+            paid_until_ns: AtomicU64::new(0),
+        };
+        Self {
+            records: rate(records),
+            bytes: rate(bytes),
+        }
+    }
+
+    pub(super) fn carry_on_from(&self, before: &Self) {
+        for (new, old) in [
+            (&self.records, &before.records),
+            (&self.bytes, &before.bytes),
+        ] {
+            if new.per_second == old.per_second {
+                new.paid_until_ns
+                    .store(old.paid_until_ns.load(Relaxed), Relaxed);
+            }
+        }
+    }
+
+    /// `Err` is how long to wait.
+    pub fn check(&self, now: Duration) -> Result<(), Duration> {
+        let paid_until = |rate: &Rate| Duration::from_nanos(rate.paid_until_ns.load(Relaxed));
+        let paid_until = paid_until(&self.records).max(paid_until(&self.bytes));
+        paid_until.checked_sub(now + BURST).map_or(Ok(()), Err)
+    }
+
+    pub fn take(&self, records: usize, bytes: usize, now: Duration) -> Result<(), Duration> {
+        self.check(now)?;
+        let now = now.as_nanos() as u64;
+        self.adjust(records, bytes, |paid, cost| {
+            paid.max(now).saturating_add(cost)
+        });
+        Ok(())
+    }
+
+    /// For a request that was refused after all.
+    pub fn give_back(&self, records: usize, bytes: usize) {
+        self.adjust(records, bytes, u64::saturating_sub);
+    }
+
+    fn adjust(&self, records: usize, bytes: usize, change: impl Fn(u64, u64) -> u64) {
+        for (rate, amount) in [(&self.records, records), (&self.bytes, bytes)] {
+            if let Some(per_second) = rate.per_second {
+                let cost = (amount as u64).saturating_mul(1_000_000_000) / per_second;
+                let changed = |paid| Some(change(paid, cost));
+                let _ = rate.paid_until_ns.fetch_update(Relaxed, Relaxed, changed);
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_rate_holds_on_average() {
+        let quota = Quota::new(NonZeroU64::new(100), None);
+        let taken =
+            (0..10_000).filter(|ms| quota.take(10, 1 << 20, Duration::from_millis(*ms)).is_ok());
+        assert_eq!(
+            taken.count() * 10,
+            1100,
+            "ten seconds' worth, and the burst"
+        );
+    }
+
+    #[test]
+    fn a_large_request_passes_once_and_is_then_paid_for() {
+        let quota = Quota::new(None, NonZeroU64::new(1000));
+        assert_eq!(quota.take(1, 5000, Duration::ZERO), Ok(()));
+        assert_eq!(
+            quota.check(Duration::from_secs(1)),
+            Err(Duration::from_secs(3))
+        );
+        quota.give_back(1, 5000);
+        assert_eq!(quota.check(Duration::from_secs(1)), Ok(()));
+    }
+}

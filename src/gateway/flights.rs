@@ -1,0 +1,90 @@
+//! Requests whose records are with the producers. A flight runs to its end even if its client has
+//! gone, so that every record is accounted for.
+
+use std::rc::Rc;
+
+use tokio::sync::oneshot;
+
+use super::Mode;
+use super::core::{Core, Ticket};
+use super::topics::Entry;
+use crate::outcome::{Cause, Outcome};
+use crate::producer::Receipt;
+
+pub(super) struct Flight {
+    pub mode: Mode,
+    pub records: usize,
+    pub topic: Rc<Entry>,
+    pub overflow_topics: Vec<Rc<Entry>>,
+    pub receipts_due: usize,
+    /// Buffered shares that are not yet in their producer's hands.
+    pub untaken: usize,
+    pub outcomes: Vec<Outcome>,
+    pub waiter: Option<oneshot::Sender<Vec<Outcome>>>,
+}
+
+impl Flight {
+    fn answer(&mut self) {
+        if let Some(waiter) = self.waiter.take() {
+            let _ = waiter.send(std::mem::take(&mut self.outcomes));
+        }
+    }
+
+    fn keep(&mut self, receipt: Receipt) {
+        if receipt.outcomes.len() == self.records {
+            self.outcomes = receipt.outcomes;
+            return;
+        }
+        self.outcomes
+            .resize(self.records, Outcome::Unknown(Cause::Unavailable));
+        for (pick, outcome) in receipt.picks.iter().zip(receipt.outcomes) {
+            self.outcomes[pick.record as usize] = outcome;
+        }
+    }
+}
+
+impl Core {
+    pub(super) fn taken(&self, ticket: Ticket) {
+        let flight = &mut self.flights.borrow_mut()[ticket.slot()];
+        flight.untaken -= 1;
+        if flight.untaken == 0 {
+            flight.answer();
+        }
+    }
+
+    pub(super) fn landed(&self, receipt: Receipt) {
+        let ticket = Ticket(receipt.ticket);
+        let mut flights = self.flights.borrow_mut();
+        let flight = &mut flights[ticket.slot()];
+        let overflow = ticket
+            .leg()
+            .checked_sub(1)
+            .map(|leg| &flight.overflow_topics[leg]);
+        let entry = overflow.unwrap_or(&flight.topic);
+        let mut metrics = self.metrics();
+        let failed = metrics.count_outcomes(entry.series, &receipt.outcomes);
+        match flight.mode {
+            Mode::Acknowledged => flight.keep(receipt),
+            Mode::Buffered => {
+                metrics.buffered_records -= receipt.outcomes.len() as u64;
+                metrics.buffered_lost += failed;
+                let is_failure = |outcome: &&Outcome| !matches!(outcome, Outcome::Written { .. });
+                if failed > 0 {
+                    let first = receipt.outcomes.iter().find(is_failure);
+                    let topic = &*entry.topic.borrow().name;
+                    tracing::error!(
+                        topic,
+                        records = failed,
+                        ?first,
+                        "buffered records were lost"
+                    );
+                }
+            }
+        }
+        flight.receipts_due -= 1;
+        if flight.receipts_due == 0 {
+            flights.remove(ticket.slot()).answer();
+            metrics.flights -= 1;
+        }
+    }
+}

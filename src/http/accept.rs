@@ -1,0 +1,69 @@
+//! Takes connections from a listening socket, up to the limit, until the gateway closes.
+
+use std::future::poll_fn;
+use std::net::TcpListener;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::task::Poll;
+use std::time::Duration;
+
+use super::Server;
+use super::connection::Connection;
+use crate::gateway::Phase;
+use crate::runtime::{self, Listener, Stream, Timer};
+
+/// After a failed accept, most likely for lack of descriptors; trying again at once would spin.
+const PAUSE: Duration = Duration::from_millis(100);
+
+/// Starts a task that accepts on `socket`. `handed_over` is set once another process accepts on it.
+pub fn accept(server: &'static Server, socket: TcpListener, handed_over: &'static AtomicBool) {
+    server.front.listeners.fetch_add(1, SeqCst);
+    runtime::spawn(async move {
+        let listener = Listener::new(socket);
+        let mut timer = Timer::default();
+        loop {
+            let accepted = poll_fn(|cx| {
+                // A change of phase wakes whatever waits on a timer.
+                let _ = timer.poll_until(runtime::now() + Duration::from_secs(3600), cx);
+                match server.gateway.phase() {
+                    Phase::Starting => Poll::Pending,
+                    Phase::Running => listener.poll_accept(cx).map(Some),
+                    Phase::Leaving if !handed_over.load(SeqCst) => {
+                        listener.poll_accept(cx).map(Some)
+                    }
+                    _ => Poll::Ready(None),
+                }
+            });
+            match accepted.await {
+                Some(Ok(stream)) => admit(server, stream),
+                Some(Err(error)) if error.raw_os_error() == Some(libc::ECONNABORTED) => {}
+                Some(Err(error)) => {
+                    tracing::warn!(%error, "cannot accept a connection");
+                    runtime::sleep(PAUSE).await;
+                }
+                None => break,
+            }
+        }
+        for stream in listener.stop(!handed_over.load(SeqCst)).await {
+            admit(server, stream);
+        }
+        server.front.listeners.fetch_sub(1, SeqCst);
+    });
+}
+
+fn admit(server: &'static Server, stream: Stream) {
+    let front = server.front;
+    let open = front.connections.fetch_add(1, SeqCst) + 1;
+    let over_limit = open > front.max_connections;
+    let mut metrics = server.core.metrics();
+    metrics.connections_accepted += 1;
+    metrics.connections_refused += u64::from(over_limit);
+    drop(metrics);
+    if open > front.max_sockets {
+        front.connections.fetch_sub(1, SeqCst);
+        return;
+    }
+    runtime::spawn(async move {
+        Connection::new(server, stream, over_limit).serve().await;
+        front.connections.fetch_sub(1, SeqCst);
+    });
+}

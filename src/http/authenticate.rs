@@ -1,0 +1,193 @@
+//! Who sent a request: the principal that it proves, and the producer that it claims to be.
+
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use base64::prelude::*;
+use http::header::{AUTHORIZATION, HeaderName};
+use http::{HeaderMap, HeaderValue};
+
+use super::Rules;
+use super::connection::Connection;
+use super::refusal::Refusal;
+use crate::access::{Auth, Principal};
+use crate::producer::LookupError;
+use crate::runtime;
+
+const PRODUCER_ID: HeaderName = HeaderName::from_static("x-producer-id");
+const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
+
+const MAX_TOPIC_NAME: usize = 249;
+const PASSWORD_PATIENCE: Duration = Duration::from_secs(5);
+
+/// Whom a connection's certificate stands for, under those rules.
+pub type Certified = (Arc<Rules>, Option<Arc<Principal>>);
+
+/// `None` may use every open topic, without a quota.
+pub struct Caller(pub Option<Arc<Principal>>);
+
+impl Caller {
+    pub fn check_topic(&self, topic: &str) -> Result<(), Refusal> {
+        let is_legal =
+            |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'.' | b'_' | b'-');
+        if matches!(topic, "" | "." | "..")
+            || topic.len() > MAX_TOPIC_NAME
+            || !topic.bytes().all(is_legal)
+        {
+            return Err(LookupError::Invalid.into());
+        }
+        if topic.starts_with('_') {
+            return Err(Refusal::coded(
+                403,
+                40301,
+                "Topics that start with _ are closed to HTTP clients.",
+            ));
+        }
+        if self
+            .0
+            .as_ref()
+            .is_some_and(|principal| !principal.may_use(topic))
+        {
+            return Err(Refusal::coded(
+                403,
+                40301,
+                "These credentials may not use this topic.",
+            ));
+        }
+        Ok(())
+    }
+}
+
+impl Connection {
+    pub async fn authenticate(&self, headers: &HeaderMap) -> Result<Caller, Refusal> {
+        let unknown = |message| Refusal::coded(401, 40101, message);
+        let auth = self.server.front.rules.load().access.auth();
+        let principal = match (auth, headers.get(AUTHORIZATION)) {
+            (Auth::None, _) => return Ok(Caller(None)),
+            (Auth::Certificate, _) => {
+                let certified = self.certificate.get().map(|_| Caller(None));
+                return certified.ok_or_else(|| unknown("Connect with a client certificate."));
+            }
+            (Auth::Credentials, Some(offered)) => self.by_header(offered).await?,
+            (Auth::Credentials, None) => self.by_certificate(),
+        };
+        let caller = principal.map(|principal| Caller(Some(principal)));
+        caller.ok_or_else(|| {
+            unknown("Send a valid bearer token or Basic credentials in Authorization.")
+        })
+    }
+
+    async fn by_header(&self, offered: &HeaderValue) -> Result<Option<Arc<Principal>>, Refusal> {
+        let rules = &self.server.front.rules;
+        match offered
+            .to_str()
+            .ok()
+            .and_then(|offered| offered.split_once(' '))
+        {
+            Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") => Ok(rules
+                .load()
+                .access
+                .by_token(token.trim().as_bytes())
+                .cloned()),
+            Some((scheme, pair)) if scheme.eq_ignore_ascii_case("basic") => {
+                let pair = BASE64_STANDARD.decode(pair.trim()).unwrap_or_default();
+                let Some(colon) = pair.iter().position(|byte| *byte == b':') else {
+                    return Ok(None);
+                };
+                let (name, secret) = (String::from_utf8_lossy(&pair[..colon]), &pair[colon + 1..]);
+                let Some(named) = rules.load().access.by_name(&name).cloned() else {
+                    return Ok(None);
+                };
+                let is_token = rules
+                    .load()
+                    .access
+                    .by_token(secret)
+                    .is_some_and(|of| of.name == name);
+                let is_right = match named
+                    .password
+                    .as_ref()
+                    .map(|stored| stored.check_quickly(secret))
+                {
+                    _ if is_token => true,
+                    None => false,
+                    Some(Some(is_right)) => is_right,
+                    Some(None) => {
+                        Box::pin(self.check_password(named.clone(), secret.to_vec())).await?
+                    }
+                };
+                Ok(is_right.then_some(named))
+            }
+            _ => Ok(None),
+        }
+    }
+
+    async fn check_password(
+        &self,
+        principal: Arc<Principal>,
+        offered: Vec<u8>,
+    ) -> Result<bool, Refusal> {
+        let front = self.server.front;
+        let check = self.server.gateway.offload(async move {
+            let turn = front.password_checks.acquire().await;
+            let check = move || {
+                let _turn = turn;
+                principal
+                    .password
+                    .as_ref()
+                    .is_some_and(|stored| stored.check(&offered))
+            };
+            tokio::task::spawn_blocking(check).await.unwrap_or(false)
+        });
+        let checked = runtime::timeout_at(runtime::now() + PASSWORD_PATIENCE, check)
+            .await
+            .flatten();
+        checked.ok_or_else(|| Refusal::new(429, "Too many passwords are being checked; try again."))
+    }
+
+    fn by_certificate(&self) -> Option<Arc<Principal>> {
+        let certificate = self.certificate.get()?;
+        let rules = self.server.front.rules.load();
+        let mut known = self.certified.borrow_mut();
+        known.take_if(|(under, _)| !Arc::ptr_eq(under, &rules));
+        let find = || {
+            (
+                Arc::clone(&rules),
+                rules.access.by_certificate(certificate).cloned(),
+            )
+        };
+        known.get_or_insert_with(find).1.clone()
+    }
+
+    pub fn count_producer(&self, headers: &HeaderMap) {
+        let core = self.server.core;
+        if let Some(name) = headers.get(PRODUCER_ID).filter(|name| !name.is_empty()) {
+            return core.count_producer(name.as_bytes());
+        }
+        // A proxy appends its entry, so only the last one is its word.
+        let forwarded = headers.get_all(FORWARDED_FOR).iter().next_back();
+        let trusted = self.is_from_trusted_proxy();
+        let client = self
+            .proxied_for
+            .get()
+            .or_else(|| last_address(forwarded.filter(|_| trusted)?));
+        if client.is_none() && (trusted || forwarded.is_some()) {
+            core.metrics().counted_as_proxy += 1;
+        }
+        match client
+            .or_else(|| self.peer())
+            .map(|address| address.to_canonical())
+        {
+            Some(IpAddr::V4(address)) => core.count_producer(&address.octets()),
+            Some(IpAddr::V6(address)) => core.count_producer(&address.octets()),
+            None => {}
+        }
+    }
+}
+
+fn last_address(list: &HeaderValue) -> Option<IpAddr> {
+    let last = list.to_str().ok()?.rsplit(',').next()?.trim();
+    last.parse()
+        .ok()
+        .or_else(|| Some(last.parse::<SocketAddr>().ok()?.ip()))
+}

@@ -1,0 +1,76 @@
+//! `Content-Encoding`, undone within the body limit and the memory budget.
+
+use std::io::{self, Read};
+
+use bytes::Bytes;
+use flate2::bufread::{MultiGzDecoder, ZlibDecoder};
+use http::{HeaderMap, header};
+
+use super::refusal::Refusal;
+use super::upload::reserve;
+use crate::budget::Charge;
+
+const STEP: usize = 32 * 1024;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Encoding {
+    Gzip,
+    Deflate,
+    Zstd,
+}
+
+impl Encoding {
+    pub fn of(headers: &HeaderMap) -> Result<Option<Self>, Refusal> {
+        let values = headers.get_all(header::CONTENT_ENCODING).iter();
+        let names = values.flat_map(|value| value.as_bytes().split(|byte| *byte == b','));
+        let mut found = None;
+        for name in names {
+            found = match (found, &name.trim_ascii().to_ascii_lowercase()[..]) {
+                (found, b"" | b"identity") => found,
+                (None, b"gzip" | b"x-gzip") => Some(Self::Gzip),
+                (None, b"deflate") => Some(Self::Deflate),
+                (None, b"zstd") => Some(Self::Zstd),
+                _ => {
+                    return Err(Refusal::new(
+                        415,
+                        "Content-Encoding must be one of gzip, deflate and zstd.",
+                    ));
+                }
+            };
+        }
+        Ok(found)
+    }
+
+    /// Leaves `charge` covering the inflated body instead of the compressed one.
+    pub fn inflate(
+        self,
+        compressed: Bytes,
+        limit: usize,
+        charge: &mut Charge,
+    ) -> Result<Bytes, Refusal> {
+        let broken = |error: io::Error| {
+            let name = format!("{self:?}").to_lowercase();
+            Refusal::new(400, format!("The body is not valid {name}: {error}."))
+        };
+        let mut decoder: Box<dyn Read> = match self {
+            Self::Gzip => Box::new(MultiGzDecoder::new(&compressed[..])),
+            Self::Deflate => Box::new(ZlibDecoder::new(&compressed[..])),
+            Self::Zstd => Box::new(zstd::Decoder::with_buffer(&compressed[..]).map_err(broken)?),
+        };
+        let limit = limit.min(charge.account().limit() / 2);
+        let (mut body, mut step) = (Vec::new(), [0; STEP]);
+        loop {
+            let length = decoder.read(&mut step).map_err(broken)?;
+            if length == 0 {
+                body.shrink_to_fit();
+                charge.shrink_to(body.capacity());
+                return Ok(body.into());
+            }
+            if body.len() + length > limit {
+                return Err(Refusal::too_large(limit));
+            }
+            reserve(&mut body, length, limit, charge)?;
+            body.extend_from_slice(&step[..length]);
+        }
+    }
+}

@@ -1,0 +1,24 @@
+//! The data port: connections, routes and replies. Nothing here knows Kafka's wire format.
+
+mod accept;
+mod authenticate;
+mod catalog;
+mod connection;
+mod inflate;
+mod produce;
+pub mod proxy_protocol;
+mod refusal;
+mod reply;
+mod routes;
+mod server;
+mod settings;
+mod stream;
+mod tls;
+mod upload;
+mod watch;
+mod wire;
+
+pub use accept::accept;
+pub use server::{Front, Rules, Server};
+pub use settings::{Limits, Settings};
+pub use tls::TlsSettings;

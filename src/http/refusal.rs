@@ -1,0 +1,102 @@
+//! Whole-request errors: every one of them means that nothing was written.
+
+use std::borrow::Cow;
+use std::time::Duration;
+
+use crate::budget::Spent;
+use crate::formats::Rejection;
+use crate::gateway::Refused;
+use crate::producer::LookupError;
+
+pub struct Refusal {
+    pub rejection: Rejection,
+    /// For a 429 or a 503.
+    pub retry_after_s: u64,
+}
+
+impl Refusal {
+    /// With the status as its error code.
+    pub fn new(status: u16, message: impl Into<Cow<'static, str>>) -> Self {
+        Self::coded(status, status.into(), message)
+    }
+
+    pub fn coded(status: u16, code: u32, message: impl Into<Cow<'static, str>>) -> Self {
+        Rejection::new(status, code, message).into()
+    }
+
+    pub fn over_quota(wait: Duration) -> Self {
+        Self {
+            retry_after_s: wait.as_secs() + 1,
+            ..Self::new(
+                429,
+                "The quota of these credentials is used up; nothing was written.",
+            )
+        }
+    }
+
+    pub fn too_large(limit: usize) -> Self {
+        Self::new(
+            413,
+            format!("The body is over the limit of {limit} bytes; send smaller batches."),
+        )
+    }
+}
+
+impl From<Rejection> for Refusal {
+    fn from(rejection: Rejection) -> Self {
+        Self {
+            rejection,
+            retry_after_s: 1,
+        }
+    }
+}
+
+impl From<Spent> for Refusal {
+    fn from(_: Spent) -> Self {
+        Self::new(
+            429,
+            "The gateway's memory budget is spent; nothing was written.",
+        )
+    }
+}
+
+impl From<LookupError> for Refusal {
+    fn from(error: LookupError) -> Self {
+        match error {
+            LookupError::Unknown => Self::coded(404, 40401, "Topic not found."),
+            LookupError::Invalid => Self::coded(
+                404,
+                40401,
+                "Topic not found: a name has 1 to 249 letters, digits, dots, dashes and underscores.",
+            ),
+            LookupError::Forbidden => {
+                Self::coded(403, 40301, "Kafka denies the gateway this topic.")
+            }
+            LookupError::Unavailable => {
+                Self::coded(503, 50003, "Kafka cannot be reached; nothing was written.")
+            }
+            LookupError::Busy => Self::new(
+                429,
+                "Too many unknown topics are being looked up; nothing was written.",
+            ),
+        }
+    }
+}
+
+impl From<Refused> for Refusal {
+    fn from(refused: Refused) -> Self {
+        match refused {
+            Refused::Topic(error) => error.into(),
+            Refused::Overloaded => Spent.into(),
+            Refused::UnknownPartition => Self::coded(404, 40402, "Partition not found."),
+            Refused::NeverFits => Self::new(
+                413,
+                "The request needs more than the gateway's whole memory budget; send smaller batches.",
+            ),
+            Refused::NotServing => Self::new(
+                503,
+                "The gateway is starting or stopping; nothing was written.",
+            ),
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! Replies, which hold their memory charge until the client has taken them.
+
+use std::convert::Infallible;
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use futures_util::StreamExt;
+use futures_util::stream::LocalBoxStream;
+use http::{HeaderValue, StatusCode, header};
+use hyper::body::{Body, Frame, SizeHint};
+
+use super::connection::Connection;
+use super::refusal::Refusal;
+use super::watch::Replying;
+use crate::budget::Charge;
+
+/// hyper is given this much at a time, so a long reply stays here, charged and under a deadline.
+const PIECE: usize = 32 * 1024;
+
+pub const JSON: &str = "application/json";
+pub const V2_JSON: &str = "application/vnd.kafka.v2+json";
+
+pub type Response = http::Response<Reply>;
+
+#[derive(Default)]
+pub struct Reply {
+    part: Part,
+    more: Option<LocalBoxStream<'static, Part>>,
+    /// Set if the reply takes several pieces.
+    connection: Option<Rc<Connection>>,
+    replying: Option<Replying>,
+}
+
+#[derive(Default)]
+pub struct Part {
+    bytes: Bytes,
+    _charge: Option<Charge>,
+}
+
+impl Part {
+    pub fn charged(bytes: Vec<u8>, mut charge: Charge) -> Self {
+        charge.settle_at(bytes.capacity());
+        Self {
+            bytes: bytes.into(),
+            _charge: Some(charge),
+        }
+    }
+
+    pub fn small(bytes: impl Into<Bytes>) -> Self {
+        Self {
+            bytes: bytes.into(),
+            _charge: None,
+        }
+    }
+}
+
+pub fn respond(status: u16, content_type: &'static str, part: Part) -> Response {
+    let mut response = Response::new(Reply {
+        part,
+        ..Reply::default()
+    });
+    *response.status_mut() =
+        StatusCode::from_u16(status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+    let headers = response.headers_mut();
+    headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
+    match status {
+        429 | 503 => headers.insert(header::RETRY_AFTER, HeaderValue::from_static("1")),
+        401 => headers.insert(
+            header::WWW_AUTHENTICATE,
+            HeaderValue::from_static("Basic realm=\"ringgate\", Bearer realm=\"ringgate\""),
+        ),
+        _ => None,
+    };
+    response
+}
+
+pub fn refuse(refusal: &Refusal, content_type: &'static str) -> Response {
+    let rejection = &refusal.rejection;
+    let mut response = respond(
+        rejection.status,
+        content_type,
+        Part::small(rejection.body()),
+    );
+    if let Some(retry_after) = response.headers_mut().get_mut(header::RETRY_AFTER) {
+        *retry_after = refusal.retry_after_s.into();
+    }
+    response
+}
+
+impl Reply {
+    pub fn continue_with(&mut self, more: LocalBoxStream<'static, Part>) {
+        self.more = Some(more);
+    }
+
+    /// Puts a reply of several pieces under the connection's deadline for reading it.
+    pub fn watch(&mut self, connection: &Rc<Connection>) {
+        if self.more.is_some() || self.part.bytes.len() > PIECE {
+            self.replying = Some(Replying::begin(connection));
+            self.connection = Some(connection.clone());
+        }
+    }
+}
+
+impl Body for Reply {
+    type Data = Bytes;
+    type Error = Infallible;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
+        let reply = self.get_mut();
+        while reply.part.bytes.is_empty() {
+            (reply.part, reply.replying) = (Part::default(), None);
+            let Some(more) = &mut reply.more else {
+                return Poll::Ready(None);
+            };
+            match ready!(more.poll_next_unpin(cx)) {
+                Some(part) => reply.part = part,
+                None => reply.more = None,
+            }
+            reply.replying = reply.connection.as_ref().map(Replying::begin);
+        }
+        let bytes = &mut reply.part.bytes;
+        let piece = match reply.connection {
+            None => std::mem::take(bytes),
+            // A copy, since a slice would keep the whole part alive after its charge has ended.
+            Some(_) => Bytes::copy_from_slice(&bytes.split_to(bytes.len().min(PIECE))),
+        };
+        Poll::Ready(Some(Ok(Frame::data(piece))))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.part.bytes.is_empty() && self.more.is_none()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        match self.more {
+            None => SizeHint::with_exact(self.part.bytes.len() as u64),
+            Some(_) => SizeHint::default(),
+        }
+    }
+}

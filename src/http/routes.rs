@@ -1,0 +1,204 @@
+//! Which handler a request goes to, and what every answer has in common.
+
+use std::borrow::Cow;
+use std::rc::Rc;
+
+use http::request::Parts;
+use http::{HeaderValue, Method, Request, Version, header};
+use hyper::body::Incoming;
+use percent_encoding::percent_decode_str;
+
+use super::catalog;
+use super::connection::Connection;
+use super::produce::{Produce, Target};
+use super::refusal::Refusal;
+use super::reply::{JSON, Part, Response, V2_JSON, refuse, respond};
+use super::upload::Upload;
+use super::watch::Working;
+use crate::gateway::Phase;
+use crate::runtime;
+
+const OPENAPI: &str = include_str!("../../docs/openapi.json");
+
+/// No route has more, so a longer path matches none.
+const MAX_SEGMENTS: usize = 9;
+
+enum Route<'a> {
+    Produce(&'a str, Target<'a>),
+    Catalog(catalog::Page<'a>),
+    Serving,
+    OpenApi,
+    Consuming,
+    Unknown,
+}
+
+pub async fn answer(working: Working, request: Request<Incoming>) -> Response {
+    let connection = &working.0;
+    let server = connection.server;
+    let started = runtime::now();
+    let (head, body) = request.into_parts();
+    let mut upload = Upload::new(body, server.limits);
+    let route = route_of(head.uri.path());
+    let is_produce = matches!(route, Route::Produce(..));
+    let content_type = content_type_for(&route, &head);
+    let allowed = match route {
+        Route::Produce(..) => "POST",
+        _ => "GET, HEAD",
+    };
+    let handled = handle(connection, route, &head, &mut upload, content_type).await;
+    let mut response = handled.unwrap_or_else(|refusal| refuse(&refusal, content_type));
+    if response.status() == 405 {
+        response
+            .headers_mut()
+            .insert(header::ALLOW, HeaderValue::from_static(allowed));
+    }
+    if is_produce {
+        server
+            .core
+            .metrics()
+            .count_request(response.status().as_u16(), runtime::now() - started);
+    }
+    // Reading would tell a client that waits for `100 Continue` to send what was refused.
+    let is_read = upload.is_finished()
+        || (!head.headers.contains_key(header::EXPECT) && Box::pin(upload.skip()).await);
+    let leaving = connection.over_limit || server.gateway.phase() >= Phase::Leaving;
+    if (!is_read || leaving) && head.version < Version::HTTP_2 {
+        connection.unread_input.update(|unread| unread || !is_read);
+        response
+            .headers_mut()
+            .insert(header::CONNECTION, HeaderValue::from_static("close"));
+    }
+    response.body_mut().watch(connection);
+    response
+}
+
+async fn handle(
+    connection: &Rc<Connection>,
+    route: Route<'_>,
+    head: &Parts,
+    upload: &mut Upload,
+    content_type: &'static str,
+) -> Result<Response, Refusal> {
+    let is_reading = matches!(head.method, Method::GET | Method::HEAD);
+    match route {
+        Route::Serving if is_reading => Ok(match connection.server.gateway.is_serving() {
+            true => respond(200, "text/plain", Part::small("serving\n")),
+            false => respond(503, "text/plain", Part::small("starting or stopping\n")),
+        }),
+        _ if connection.over_limit => Err(Refusal::new(
+            503,
+            "The gateway is at its limit of connections; nothing was written.",
+        )),
+        Route::OpenApi if is_reading => Ok(respond(200, JSON, Part::small(OPENAPI))),
+        Route::Produce(topic, target) if head.method == Method::POST => {
+            let caller = connection.authenticate(&head.headers).await?;
+            let topic = decode(topic);
+            caller.check_topic(&topic)?;
+            Produce::new(connection, caller, &topic, head)?
+                .run(target, upload, content_type)
+                .await
+        }
+        Route::Catalog(page) if is_reading => {
+            let caller = connection.authenticate(&head.headers).await?;
+            Box::pin(catalog::show(
+                connection.server,
+                &caller,
+                page,
+                head,
+                content_type,
+            ))
+            .await
+        }
+        // REST Proxy reads a topic's description where it writes to it.
+        Route::Produce(topic, Target::V2 { partition }) if is_reading => {
+            let page = catalog::Page::of_v2_topic(topic, partition);
+            Box::pin(handle(
+                connection,
+                Route::Catalog(page),
+                head,
+                upload,
+                content_type,
+            ))
+            .await
+        }
+        Route::Consuming => Err(Refusal::new(
+            501,
+            "Consuming over HTTP is not built yet: read with a Kafka client, or `ringgate tail`.",
+        )),
+        Route::Unknown => Err(Refusal::new(
+            404,
+            "There is no such route; /openapi.json lists them.",
+        )),
+        _ => Err(Refusal::new(405, "This route does not take that method.")),
+    }
+}
+
+pub fn decode(segment: &str) -> Cow<'_, str> {
+    match segment.contains('%') {
+        true => percent_decode_str(segment).decode_utf8_lossy(),
+        false => Cow::Borrowed(segment),
+    }
+}
+
+fn route_of(path: &str) -> Route<'_> {
+    let mut segments = [""; MAX_SEGMENTS];
+    let mut count = 0;
+    let given = path.split('/').filter(|segment| !segment.is_empty());
+    for (place, segment) in segments.iter_mut().zip(given) {
+        *place = segment;
+        count += 1;
+    }
+    match segments[..count] {
+        ["topics", topic] => Route::Produce(topic, Target::V2 { partition: None }),
+        ["topics", topic, "partitions", partition] => match partition.parse() {
+            Ok(partition @ 0..) => Route::Produce(
+                topic,
+                Target::V2 {
+                    partition: Some(partition),
+                },
+            ),
+            _ => Route::Unknown,
+        },
+        ["ingest", topic] => Route::Produce(topic, Target::Ingest),
+        ["servingz"] => Route::Serving,
+        ["openapi.json"] => Route::OpenApi,
+        ["consumers", ..] | ["topics", _, "partitions", _, "messages"] => Route::Consuming,
+        ["v3", ref rest @ ..] => v3_route("/v3", rest),
+        ["kafka", "v3", ref rest @ ..] => v3_route("/kafka/v3", rest),
+        ref other => catalog::Page::of_v2(other).map_or(Route::Unknown, Route::Catalog),
+    }
+}
+
+fn v3_route<'a>(root: &'static str, segments: &[&'a str]) -> Route<'a> {
+    match *segments {
+        // Every receipt repeats the cluster's id.
+        ["clusters", cluster, ..] if cluster.len() > 255 => Route::Unknown,
+        ["clusters", cluster, "topics", topic, "records"] => {
+            Route::Produce(topic, Target::V3Stream { cluster })
+        }
+        ["clusters", cluster, "topics", topic, action] if decode(action) == "records:batch" => {
+            Route::Produce(topic, Target::V3Batch { cluster })
+        }
+        ["clusters", _, "consumer-groups", ..] => Route::Consuming,
+        _ => catalog::Page::of_v3(root, segments).map_or(Route::Unknown, Route::Catalog),
+    }
+}
+
+/// v2 answers in its own type, unless the client asks for plain JSON alone.
+fn content_type_for(route: &Route<'_>, head: &Parts) -> &'static str {
+    let is_v2 = match route {
+        Route::Produce(_, target) => matches!(target, Target::V2 { .. }),
+        Route::Catalog(page) => page.is_v2(),
+        _ => false,
+    };
+    let wants_plain = |accept: &str| accept.contains(JSON) && !accept.contains(V2_JSON);
+    let accept = head
+        .headers
+        .get(header::ACCEPT)
+        .and_then(|accept| accept.to_str().ok());
+    if is_v2 && !accept.is_some_and(wants_plain) {
+        V2_JSON
+    } else {
+        JSON
+    }
+}

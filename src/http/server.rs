@@ -1,0 +1,146 @@
+//! The data port's state: what all cores share, and what each has for itself.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
+use arc_swap::ArcSwap;
+use hyper::server::conn::{http1, http2};
+use tokio::sync::Semaphore;
+
+use super::Limits;
+use crate::access::Access;
+use crate::config::Config;
+use crate::gateway::{Core, Gateway};
+use crate::runtime;
+
+/// A request's line and headers. It is also the most that a connection buffers each way.
+pub(super) const MAX_HEAD: usize = 32 * 1024;
+const MAX_STREAMS: u32 = 128;
+const STREAM_WINDOW: u32 = 256 * 1024;
+
+/// Descriptors kept from clients, so that brokers and the admin port can always be reached.
+const RESERVED_DESCRIPTORS: usize = 1024;
+
+/// What SIGHUP reloads.
+pub struct Rules {
+    pub(super) access: Access,
+    pub(super) tls: Option<Arc<rustls::ServerConfig>>,
+}
+
+impl Rules {
+    pub fn load(config: &Config, previous: Option<&Self>) -> anyhow::Result<Self> {
+        config.http.check()?;
+        config.limits.check()?;
+        Ok(Self {
+            tls: config.tls.load()?,
+            access: Access::load(config, previous.map(|rules| &rules.access))?,
+        })
+    }
+}
+
+pub struct Front {
+    pub(super) rules: ArcSwap<Rules>,
+    pub(super) connections: AtomicUsize,
+    pub(super) listeners: AtomicUsize,
+    /// Connections past this get a 503.
+    pub(super) max_connections: usize,
+    /// Connections past this are closed unanswered.
+    pub(super) max_sockets: usize,
+    /// Slow password checks run one at a time, so that guessing cannot take the machine.
+    pub(super) password_checks: Semaphore,
+}
+
+impl Front {
+    pub fn new(config: &Config, rules: Rules) -> &'static Self {
+        let descriptors = runtime::raise_descriptor_limit();
+        let reserve = RESERVED_DESCRIPTORS.min(descriptors / 4);
+        let max_connections = config.limits.connections.min(descriptors - reserve);
+        if max_connections < config.limits.connections {
+            tracing::info!(
+                connections = max_connections,
+                "the descriptor limit caps client connections; `ulimit -n` or LimitNOFILE raises it"
+            );
+        }
+        Box::leak(Box::new(Self {
+            rules: ArcSwap::from_pointee(rules),
+            connections: AtomicUsize::new(0),
+            listeners: AtomicUsize::new(0),
+            max_connections,
+            max_sockets: max_connections + reserve / 4,
+            password_checks: Semaphore::new(1),
+        }))
+    }
+
+    /// Reads the certificates and credentials again. On an error the old ones stay.
+    pub fn reload(&self, config: &Config) -> anyhow::Result<()> {
+        let rules = Rules::load(config, Some(&self.rules.load()))?;
+        self.rules.store(Arc::new(rules));
+        Ok(())
+    }
+
+    pub fn scheme(&self) -> &'static str {
+        if self.rules.load().tls.is_some() {
+            "https"
+        } else {
+            "http"
+        }
+    }
+
+    pub fn connections(&self) -> usize {
+        self.connections.load(SeqCst)
+    }
+
+    /// Whether every listener has stopped and every connection has closed.
+    pub fn is_closed(&self) -> bool {
+        self.listeners.load(SeqCst) == 0 && self.connections() == 0
+    }
+}
+
+pub struct Server {
+    pub(super) front: &'static Front,
+    pub(super) core: &'static Core,
+    pub(super) gateway: &'static Gateway,
+    pub(super) limits: &'static Limits,
+    pub(super) http1: http1::Builder,
+    pub(super) http2: http2::Builder<Spawner>,
+}
+
+impl Server {
+    pub fn new(front: &'static Front, core: &'static Core) -> &'static Self {
+        let mut http1 = http1::Builder::new();
+        // With half-closing allowed, hyper starts no read while a request awaits Kafka.
+        http1
+            .half_close(true)
+            .max_buf_size(MAX_HEAD)
+            .header_read_timeout(None);
+        let mut http2 = http2::Builder::new(Spawner);
+        http2
+            .max_concurrent_streams(MAX_STREAMS)
+            .initial_stream_window_size(STREAM_WINDOW)
+            .initial_connection_window_size(2 * STREAM_WINDOW)
+            .max_header_list_size(MAX_HEAD as u32)
+            .max_send_buf_size(MAX_HEAD);
+        Box::leak(Box::new(Self {
+            front,
+            core,
+            gateway: core.gateway,
+            limits: &core.gateway.config.limits,
+            http1,
+            http2,
+        }))
+    }
+}
+
+/// Runs each HTTP/2 stream as a task of this core.
+#[derive(Clone)]
+pub(super) struct Spawner;
+
+impl<F: Future<Output = ()> + 'static> hyper::rt::Executor<F> for Spawner {
+    fn execute(&self, stream: F) {
+        // A task starts at once, but the connection that calls this must finish its poll first.
+        runtime::spawn(async {
+            runtime::yield_now().await;
+            stream.await
+        });
+    }
+}

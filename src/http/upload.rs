@@ -1,0 +1,148 @@
+//! Reads a request's body within its limits of size, time and memory.
+
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use http_body_util::BodyExt;
+use hyper::body::{Body, Incoming};
+
+use super::Limits;
+use super::refusal::Refusal;
+use crate::budget::{Charge, Spent};
+use crate::runtime::{self, Timer};
+
+/// Each byte earns this much time, up to `body_time` ahead: 1 KiB a second keeps a body alive.
+const TIME_PER_BYTE: Duration = Duration::from_nanos(1_000_000_000 / 1024);
+const BODY_TIMES_IN_ALL: u32 = 10;
+
+/// A refused body up to this size and time is read away, which keeps the connection usable.
+const SKIP_SIZE: usize = 256 * 1024;
+const SKIP_TIME: Duration = Duration::from_millis(250);
+
+pub struct Upload {
+    /// `None` once it has been read to its end, or taken.
+    body: Option<Incoming>,
+    pub declared: Option<usize>,
+    limits: &'static Limits,
+    timer: Timer,
+}
+
+impl Upload {
+    pub fn new(body: Incoming, limits: &'static Limits) -> Self {
+        Self {
+            declared: body.size_hint().exact().map(|length| length as usize),
+            body: Some(body).filter(|body| !body.is_end_stream()),
+            limits,
+            timer: Timer::default(),
+        }
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.body.is_none()
+    }
+
+    /// Moves the rest of the body to a reader that outlives the handler.
+    pub fn take(&mut self) -> Self {
+        Self {
+            body: self.body.take(),
+            timer: Timer::default(),
+            ..*self
+        }
+    }
+
+    /// The next bytes, or `None` at the end. Safe to cancel.
+    pub async fn next(&mut self, deadline: Instant) -> Result<Option<Bytes>, Refusal> {
+        while let Some(body) = &mut self.body {
+            let Some(frame) = self.timer.limit(deadline, body.frame()).await else {
+                return Err(Refusal::new(
+                    408,
+                    "The body stopped arriving, or came too slowly.",
+                ));
+            };
+            let frame = frame.transpose().map_err(|_| {
+                Refusal::new(400, "The body was cut short, or its chunks are malformed.")
+            })?;
+            if frame.is_none() || body.is_end_stream() {
+                self.body = None;
+            }
+            if let Some(bytes) = frame.and_then(|frame| frame.into_data().ok()) {
+                return Ok(Some(bytes));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The whole body, charged as it arrives.
+    pub async fn read(&mut self, charge: &mut Charge) -> Result<Bytes, Refusal> {
+        let limit = self.limits.body.0.min(charge.account().limit() / 2);
+        let most = self.declared.unwrap_or(limit);
+        if most > limit {
+            return Err(Refusal::too_large(limit));
+        }
+        let mut pace = Pace::new(self.limits);
+        let mut joined = Vec::new();
+        while let Some(bytes) = self.next(pace.deadline()).await? {
+            if joined.len() + bytes.len() > limit {
+                return Err(Refusal::too_large(limit));
+            }
+            if joined.is_empty() && self.is_finished() {
+                charge.grow(bytes.len())?;
+                return Ok(bytes);
+            }
+            pace.earn(bytes.len());
+            reserve(&mut joined, bytes.len(), most, charge)?;
+            joined.extend_from_slice(&bytes);
+        }
+        Ok(joined.into())
+    }
+
+    /// Reads a small unwanted body away, and says whether that worked.
+    pub async fn skip(&mut self) -> bool {
+        let deadline = runtime::now() + SKIP_TIME;
+        let is_small = self.declared.is_some_and(|declared| declared <= SKIP_SIZE);
+        while is_small && matches!(self.next(deadline).await, Ok(Some(_))) {}
+        self.is_finished()
+    }
+}
+
+/// Makes room for `more` bytes, doubling but not past `most`, and charges for the capacity.
+pub fn reserve(
+    buffer: &mut Vec<u8>,
+    more: usize,
+    most: usize,
+    charge: &mut Charge,
+) -> Result<(), Spent> {
+    let needed = buffer.len() + more;
+    if needed > buffer.capacity() {
+        let capacity = (2 * needed).min(most).max(needed);
+        charge.grow(capacity - buffer.capacity())?;
+        buffer.reserve_exact(capacity - buffer.len());
+    }
+    Ok(())
+}
+
+/// When the next bytes are due. A trickle earns too little time to pin memory for long.
+pub struct Pace {
+    allowance: Duration,
+    due: Instant,
+    last: Instant,
+}
+
+impl Pace {
+    pub fn new(limits: &Limits) -> Self {
+        let (now, allowance) = (runtime::now(), limits.body_time);
+        Self {
+            allowance,
+            due: now + allowance,
+            last: now + allowance * BODY_TIMES_IN_ALL,
+        }
+    }
+
+    pub fn earn(&mut self, bytes: usize) {
+        self.due = (self.due + TIME_PER_BYTE * bytes as u32).min(runtime::now() + self.allowance);
+    }
+
+    pub fn deadline(&self) -> Instant {
+        self.due.min(self.last)
+    }
+}

@@ -1,0 +1,164 @@
+//! What a connection is doing, from which its one deadline follows.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use slab::Slab;
+
+use super::connection::Connection;
+use crate::gateway::Phase;
+use crate::runtime;
+
+/// The idle time left to a connection when the gateway closes, or is over its connection limit.
+pub const BRIEF_IDLE: Duration = Duration::from_secs(1);
+
+pub struct Activity {
+    requests: Cell<u32>,
+    /// When each reply that waits for the client began to.
+    replies: RefCell<Slab<Instant>>,
+    quiet_since: Cell<Instant>,
+    received_when_quiet: Cell<u64>,
+    head_since: Cell<Option<Instant>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum State {
+    /// A request is being read or awaits Kafka, under deadlines of its own.
+    Working,
+    /// The client has yet to take a reply.
+    Replying {
+        deadline: Instant,
+    },
+    /// Part of a request's head has arrived.
+    Heading {
+        deadline: Instant,
+    },
+    Idle {
+        since: Instant,
+    },
+}
+
+impl Default for Activity {
+    fn default() -> Self {
+        Self {
+            requests: Cell::new(0),
+            replies: RefCell::default(),
+            quiet_since: Cell::new(runtime::now()),
+            received_when_quiet: Cell::new(0),
+            head_since: Cell::new(None),
+        }
+    }
+}
+
+impl Connection {
+    pub fn state(&self) -> State {
+        let (activity, limits) = (&self.activity, self.server.limits);
+        let since = activity.quiet_since.get();
+        let oldest_reply = activity
+            .replies
+            .borrow()
+            .iter()
+            .map(|(_, since)| *since)
+            .min();
+        if let Some(since) = oldest_reply {
+            return State::Replying {
+                deadline: since + limits.reply_time,
+            };
+        }
+        if activity.requests.get() > 0 {
+            return State::Working;
+        }
+        // A reply of this very turn is yet to be offered to the kernel.
+        if since < runtime::now() && !self.socket.is_drained() {
+            return State::Replying {
+                deadline: since + limits.reply_time,
+            };
+        }
+        if self.socket.bytes_received() > activity.received_when_quiet.get() {
+            self.note_head();
+        }
+        match activity.head_since.get() {
+            Some(since) => State::Heading {
+                deadline: since + limits.header_time,
+            },
+            None => State::Idle { since },
+        }
+    }
+
+    pub fn quiet_since(&self) -> Instant {
+        self.activity.quiet_since.get()
+    }
+
+    pub fn idle_deadline(&self) -> Instant {
+        let idle_time = self.server.limits.idle_time;
+        let hurried = self.over_limit || self.server.gateway.phase() >= Phase::Closing;
+        self.quiet_since()
+            + if hurried {
+                idle_time.min(BRIEF_IDLE)
+            } else {
+                idle_time
+            }
+    }
+
+    pub fn note_head(&self) {
+        let since = &self.activity.head_since;
+        since.set(since.get().or(Some(runtime::now())));
+    }
+
+    /// What has arrived so far is no part of a request still to come.
+    pub fn forget_head(&self) {
+        self.activity.head_since.set(None);
+        self.activity
+            .received_when_quiet
+            .set(self.socket.bytes_received());
+    }
+}
+
+/// Marks a request as under way.
+pub struct Working(pub Rc<Connection>);
+
+impl Working {
+    pub fn begin(connection: &Rc<Connection>) -> Self {
+        connection.activity.requests.update(|count| count + 1);
+        Self(connection.clone())
+    }
+}
+
+impl Drop for Working {
+    fn drop(&mut self) {
+        self.0.activity.requests.update(|count| count - 1);
+        self.0.activity.quiet_since.set(runtime::now());
+        self.0.forget_head();
+    }
+}
+
+/// Marks a reply as waiting for the client.
+pub struct Replying {
+    working: Working,
+    key: usize,
+}
+
+impl Replying {
+    pub fn begin(connection: &Rc<Connection>) -> Self {
+        Self {
+            key: connection
+                .activity
+                .replies
+                .borrow_mut()
+                .insert(runtime::now()),
+            working: Working::begin(connection),
+        }
+    }
+}
+
+impl Drop for Replying {
+    fn drop(&mut self) {
+        self.working
+            .0
+            .activity
+            .replies
+            .borrow_mut()
+            .remove(self.key);
+    }
+}

@@ -1,0 +1,210 @@
+//! A task's side of a TCP connection.
+
+use std::future::poll_fn;
+use std::io::{self, IoSlice};
+use std::net::{Shutdown, SocketAddr};
+use std::os::fd::{BorrowedFd, IntoRawFd, OwnedFd};
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::Bytes;
+use socket2::{Domain, SockRef, Type};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+
+use super::reactor::with;
+use super::socket::Socket;
+
+/// The most that one write copies, which bounds what a peer that does not read can pin.
+const MAX_WRITE: usize = 64 * 1024;
+
+/// Clones share the connection. Dropping the last closes it, with whatever is still unsent:
+/// await [`Stream::drained`] first.
+#[derive(Clone)]
+pub struct Stream(Rc<Key>);
+
+struct Key(usize);
+
+impl Drop for Key {
+    fn drop(&mut self) {
+        with(|reactor| reactor.abandon(self.0));
+    }
+}
+
+impl Stream {
+    pub(super) fn adopt(fd: OwnedFd) -> Self {
+        let key = with(|reactor| reactor.sockets.insert(Socket::new(fd.into_raw_fd())));
+        Self(Rc::new(Key(key)))
+    }
+
+    /// Closing such a stream resets it, so that bytes we gave up on cannot arrive much later.
+    pub async fn connect(address: SocketAddr) -> io::Result<Self> {
+        let socket = socket2::Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+        socket.set_nonblocking(true)?;
+        socket.set_tcp_nodelay(true)?;
+        socket.set_linger(Some(Duration::ZERO))?;
+        match socket.connect(&address.into()) {
+            Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => return Err(error),
+            _ => socket.set_nonblocking(false)?,
+        }
+        let stream = Self::adopt(socket.into());
+        with(|reactor| reactor.await_connection(stream.key()));
+        poll_fn(|cx| {
+            stream.state(|socket| {
+                socket.writer = socket.connecting.then(|| cx.waker().clone());
+                if socket.connecting {
+                    Poll::Pending
+                } else {
+                    Poll::Ready(())
+                }
+            })
+        })
+        .await;
+        stream
+            .options(|socket| socket.take_error())?
+            .map_or(Ok(stream), Err)
+    }
+
+    pub fn peer(&self) -> Option<SocketAddr> {
+        self.options(|socket| socket.peer_addr()).ok()?.as_socket()
+    }
+
+    pub fn bytes_received(&self) -> u64 {
+        self.state(|socket| socket.bytes_received)
+    }
+
+    /// Shows `reader` the unread bytes, again as more arrive, until it says how many it took.
+    /// It must not use the runtime. Gives `None` if the peer ends its side first.
+    pub fn poll_inspect<T>(
+        &self,
+        cx: &mut Context<'_>,
+        reader: impl FnOnce(&[u8]) -> Option<(usize, T)>,
+    ) -> Poll<io::Result<Option<T>>> {
+        let key = self.key();
+        with(|reactor| {
+            let found = reactor.read(key, |unread| match unread {
+                [] => (0, None),
+                _ => reader(unread).map_or((0, None), |(taken, found)| (taken, Some(found))),
+            });
+            let socket = &mut reactor.sockets[key];
+            match (found, socket.input_end) {
+                (Some(found), _) => Poll::Ready(Ok(Some(found))),
+                (None, Some(0)) => Poll::Ready(Ok(None)),
+                (None, Some(error)) => Poll::Ready(Err(io::Error::from_raw_os_error(error))),
+                (None, None) => {
+                    if !socket
+                        .reader
+                        .as_ref()
+                        .is_some_and(|w| w.will_wake(cx.waker()))
+                    {
+                        socket.reader = Some(cx.waker().clone());
+                    }
+                    reactor.receive(key);
+                    Poll::Pending
+                }
+            }
+        })
+    }
+
+    /// Queues `chunks` behind what is already unsent, without copying them.
+    pub fn send(&self, chunks: impl IntoIterator<Item = Bytes>) {
+        with(|reactor| {
+            reactor.sockets[self.key()].outbox.extend(chunks);
+            reactor.send(self.key());
+        });
+    }
+
+    pub fn is_drained(&self) -> bool {
+        self.state(|socket| socket.outbox.is_empty())
+    }
+
+    /// Waits until the kernel has taken everything written.
+    pub async fn drained(&self) -> io::Result<()> {
+        poll_fn(|cx| self.poll_drained(cx)).await
+    }
+
+    fn poll_drained(&self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.state(|socket| match socket.output_error {
+            Some(error) => Poll::Ready(Err(io::Error::from_raw_os_error(error))),
+            None if socket.outbox.is_empty() => Poll::Ready(Ok(())),
+            None => {
+                socket.writer = Some(cx.waker().clone());
+                Poll::Pending
+            }
+        })
+    }
+
+    /// Tells the peer that nothing more will be sent.
+    pub fn end_output(&self) -> io::Result<()> {
+        self.options(|socket| socket.shutdown(Shutdown::Write))
+    }
+
+    fn key(&self) -> usize {
+        self.0.0
+    }
+
+    fn state<T>(&self, action: impl FnOnce(&mut Socket) -> T) -> T {
+        with(|reactor| action(&mut reactor.sockets[self.key()]))
+    }
+
+    fn options<T>(&self, action: impl FnOnce(SockRef<'_>) -> T) -> T {
+        // SAFETY: the reactor closes the descriptor only after the last clone of `self` is dropped.
+        let fd = unsafe { BorrowedFd::borrow_raw(self.state(|socket| socket.fd)) };
+        action(SockRef::from(&fd))
+    }
+}
+
+impl AsyncRead for Stream {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        out: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let copied = self.poll_inspect(cx, |unread| {
+            let taken = unread.len().min(out.remaining());
+            out.put_slice(&unread[..taken]);
+            Some((taken, ()))
+        });
+        copied.map_ok(drop)
+    }
+}
+
+impl AsyncWrite for Stream {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(cx, &[IoSlice::new(bytes)])
+    }
+
+    fn poll_write_vectored(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        pieces: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        ready!(self.poll_drained(cx))?;
+        let length = MAX_WRITE.min(pieces.iter().map(|piece| piece.len()).sum());
+        let mut copy = Vec::with_capacity(length);
+        for piece in pieces {
+            copy.extend_from_slice(&piece[..piece.len().min(length - copy.len())]);
+        }
+        self.send([Bytes::from(copy)]);
+        Poll::Ready(Ok(length))
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    /// A write is on its way already, and waiting for it would cost every reply a wake-up.
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    /// Dropping the stream closes it, which spares a system call.
+    fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+}

@@ -1,0 +1,147 @@
+use std::future::poll_fn;
+use std::io::{Read, Write};
+use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+use super::*;
+
+const PATIENCE: Duration = Duration::from_secs(60);
+
+fn on_executor<F: Future<Output = ()> + 'static>(
+    task: impl FnOnce() -> F + Send + 'static,
+) -> &'static Doorbell {
+    let doorbell = Box::leak(Box::new(Doorbell::new().unwrap()));
+    let cpu = allowed_cpus().unwrap()[0];
+    start(cpu, doorbell, Duration::from_micros(200), || spawn(task())).unwrap();
+    doorbell
+}
+
+fn serve<F: Future<Output = ()> + 'static>(each: fn(Stream) -> F) -> SocketAddr {
+    let socket = TcpListener::bind("127.0.0.1:0").unwrap();
+    socket.set_nonblocking(true).unwrap();
+    let address = socket.local_addr().unwrap();
+    on_executor(move || async move {
+        let listener = Listener::new(socket);
+        loop {
+            spawn(each(poll_fn(|cx| listener.poll_accept(cx)).await.unwrap()));
+        }
+    });
+    address
+}
+
+fn pattern(seed: u8, length: usize) -> Vec<u8> {
+    (0..length).map(|at| seed ^ (at % 251) as u8).collect()
+}
+
+/// A buffer that was freed or handed on while the kernel still used it would show as wrong bytes.
+#[test]
+fn bytes_stay_intact_while_connections_are_cut_and_time_out() {
+    let address = serve(|mut stream| async move {
+        let Ok(seed) = stream.read_u8().await else {
+            return;
+        };
+        let patience = if seed % 2 == 0 {
+            PATIENCE
+        } else {
+            Duration::from_micros(seed as u64 * 10)
+        };
+        timeout_at(now() + patience, async {
+            let mut upload = vec![0; 70_000];
+            if stream.read_exact(&mut upload).await.is_ok() && upload == pattern(seed, 70_000) {
+                let _ = stream.write_all(&upload).await;
+                stream.send((0..8).map(|_| Bytes::from(upload.clone())));
+                let _ = stream.drained().await;
+            }
+        })
+        .await;
+    });
+    std::thread::scope(|scope| {
+        for thread in 0..8 {
+            scope.spawn(move || {
+                let mut random = fastrand::Rng::with_seed(thread);
+                for _ in 0..60 {
+                    let seed = random.u8(..);
+                    let upload = pattern(seed, 70_000);
+                    let mut client = TcpStream::connect(address).unwrap();
+                    let cut = random.bool().then(|| random.usize(..upload.len() * 2));
+                    let sent = cut.unwrap_or(usize::MAX).min(upload.len());
+                    let _ = client.write_all(&[&[seed], &upload[..sent]].concat());
+                    if cut.is_some() {
+                        continue;
+                    }
+                    let mut echo = Vec::new();
+                    let _ = client.read_to_end(&mut echo);
+                    assert!(upload.repeat(9).starts_with(&echo), "seed {seed}");
+                    assert!(
+                        seed % 2 == 1 || echo.len() == 9 * upload.len(),
+                        "seed {seed}"
+                    );
+                }
+            });
+        }
+    });
+}
+
+#[test]
+fn sockets_that_leave_bytes_unread_do_not_starve_the_rest() {
+    let address = serve(|mut stream| async move {
+        let first = stream.read_u8().await.unwrap();
+        stream.write_u8(first).await.unwrap();
+        sleep(PATIENCE).await;
+    });
+    let mut clients = Vec::new();
+    for index in 0..300 {
+        let mut client = TcpStream::connect(address).unwrap();
+        client.set_read_timeout(Some(PATIENCE / 2)).unwrap();
+        client.write_all(&[index as u8; 100]).unwrap();
+        let mut echo = [0];
+        client.read_exact(&mut echo).unwrap();
+        assert_eq!(echo, [index as u8]);
+        clients.push(client);
+    }
+}
+
+#[test]
+fn no_ring_of_the_doorbell_is_missed() {
+    let (woken, wakes) = mpsc::channel();
+    let doorbell = on_executor(move || {
+        poll_fn(move |cx| {
+            on_doorbell(cx.waker());
+            let _ = woken.send(());
+            std::task::Poll::Pending
+        })
+    });
+    for _ in 0..300 {
+        wakes.recv_timeout(PATIENCE / 2).unwrap();
+        doorbell.ring();
+    }
+}
+
+#[test]
+fn a_deadline_moved_earlier_or_later_is_kept() {
+    let (report, result) = mpsc::channel();
+    on_executor(move || async move {
+        let (start, mut timer) = (now(), Timer::default());
+        for first in [PATIENCE, Duration::from_millis(1)] {
+            let deadline = now() + Duration::from_millis(20);
+            poll_fn(|cx| timer.poll_until(now() + first, cx).is_ready().into()).await;
+            poll_fn(|cx| timer.poll_until(deadline, cx)).await;
+        }
+        report.send(Instant::now() - start).unwrap();
+    });
+    assert!(result.recv_timeout(PATIENCE / 2).unwrap() >= Duration::from_millis(40));
+}
+
+#[test]
+fn the_tightest_enclosing_cgroup_limits_memory() {
+    let mount = tempfile::tempdir().unwrap();
+    std::fs::create_dir_all(mount.path().join("a/b")).unwrap();
+    std::fs::write(mount.path().join("a/memory.max"), "4096\n").unwrap();
+    std::fs::write(mount.path().join("a/b/memory.max"), "max\n").unwrap();
+    assert_eq!(host::cgroup_limit(mount.path(), "0::/a/b\n"), 4096);
+    assert_eq!(host::cgroup_limit(mount.path(), "0::/\n"), usize::MAX);
+}

@@ -70,7 +70,10 @@ pub struct Instance {
     pub pid: Option<u32>,
 }
 
-pub struct Launcher(Way);
+pub struct Launcher {
+    way: Way,
+    directory: PathBuf,
+}
 
 enum Way {
     Local(Local),
@@ -89,21 +92,27 @@ impl Launcher {
             .with_context(|| format!("cannot create {}; set `state_dir`", directory.display()))?;
         let lists = [&settings.start, &settings.stop, &settings.check];
         let local = settings.hosts.is_empty() && lists.iter().all(|list| list.is_empty());
-        Ok(Self(if local {
-            Way::Local(Local::new(settings, directory)?)
+        let way = if local {
+            Way::Local(Local::new(settings, directory.clone())?)
         } else {
-            Way::Commands(Commands::new(settings, directory)?)
-        }))
+            Way::Commands(Commands::new(settings, directory.clone())?)
+        };
+        Ok(Self { way, directory })
+    }
+
+    /// The scope's state directory.
+    pub fn directory(&self) -> &Path {
+        &self.directory
     }
 
     pub fn is_local(&self) -> bool {
-        matches!(self.0, Way::Local(_))
+        matches!(self.way, Way::Local(_))
     }
 
     /// Starts the instance, unless one of that name runs already.
     pub async fn start(&self, spec: &Spec) -> anyhow::Result<Instance> {
         check_name(&spec.name)?;
-        match &self.0 {
+        match &self.way {
             Way::Local(local) => local.start(spec),
             Way::Commands(commands) => commands.start(spec).await,
         }
@@ -112,7 +121,7 @@ impl Launcher {
 
     /// The instances that run now, whoever started them, by name.
     pub async fn running(&self) -> anyhow::Result<Vec<Instance>> {
-        match &self.0 {
+        match &self.way {
             Way::Local(local) => local.running(),
             Way::Commands(commands) => commands.running().await,
         }
@@ -131,7 +140,7 @@ impl Launcher {
     /// Takes over an instance that commands on another machine started. `host` must be configured.
     pub fn adopt(&self, name: &str, host: &str) -> anyhow::Result<()> {
         check_name(name)?;
-        match &self.0 {
+        match &self.way {
             Way::Local(_) => Ok(()),
             Way::Commands(commands) => commands.adopt(name, host),
         }
@@ -139,7 +148,7 @@ impl Launcher {
 
     /// Where a local process's output goes.
     pub fn log_file(&self, name: &str) -> Option<PathBuf> {
-        match &self.0 {
+        match &self.way {
             Way::Local(local) => Some(local.file(name, "log")),
             Way::Commands(_) => None,
         }
@@ -147,7 +156,7 @@ impl Launcher {
 
     async fn end(&self, name: &str, signal: libc::c_int) -> anyhow::Result<()> {
         check_name(name)?;
-        match &self.0 {
+        match &self.way {
             Way::Local(local) => local.signal(name, signal),
             Way::Commands(commands) => commands.stop(name).await,
         }

@@ -1,1 +1,10 @@
-//! Tests of fleet.
+//! The agent, with real gateways, balancers, etcd and Kafka.
+
+mod balancer;
+mod costs;
+mod etcd;
+mod hosts;
+mod load;
+mod ramp;
+mod rig;
+mod seeing;

@@ -1,0 +1,97 @@
+//! Gateways started by commands, on two loopback addresses that stand for hosts.
+
+use std::fs;
+use std::time::{Duration, Instant};
+
+use ringgate_testkit::kafka::Kafka;
+
+use super::etcd::Etcd;
+use super::rig::{Fleet, binary, each, is_settled, private_address, signal};
+
+/// Like a host's init system: keeps a pid file, and stopping what has gone succeeds.
+const INIT: &str = r#"
+cd "$(dirname "$0")" && verb=$1 name=$2 && shift 2
+case $verb in
+    start) setsid "$@" --cores 1 --config ringgate.toml >"$name.log" 2>&1 & echo $! >"$name.pid" ;;
+    stop) kill "$(cat "$name.pid")"; rm -f "$name.pid" ;;
+esac
+"#;
+
+/// Ends the gateways that the script started, when the test ends.
+struct Hosts<'a>(&'a Fleet);
+
+impl Drop for Hosts<'_> {
+    fn drop(&mut self) {
+        for file in fs::read_dir(self.0.path(""))
+            .unwrap()
+            .map(|entry| entry.unwrap().path())
+        {
+            if file.extension().is_some_and(|extension| extension == "pid") {
+                let pid = fs::read_to_string(file).unwrap().trim().parse().unwrap();
+                // SAFETY: the call takes no pointer.
+                unsafe { libc::kill(pid, libc::SIGKILL) };
+            }
+        }
+    }
+}
+
+#[test]
+fn agents_on_different_machines_share_hosts_and_act_only_under_a_lease() {
+    let fleet = Fleet::new();
+    let _hosts = Hosts(&fleet);
+    let etcd = Etcd::start(&fleet);
+    let init = fleet.path("init.sh");
+    fs::write(&init, INIT).unwrap();
+    let hosts = [private_address(), private_address()].map(|host| host.to_string());
+    let settings = format!(
+        "agent.interval = '100ms'
+        agent.scale.min = 2
+        agent.gateways.dead_after = '3s'
+        agent.launch.hosts = {hosts:?}
+        agent.launch.start = ['sh', {init:?}, 'start', '{{name}}', {:?}, '{{args}}']
+        agent.launch.stop = ['sh', {init:?}, 'stop', '{{name}}']
+        {}",
+        binary(),
+        etcd.settings()
+    );
+    fleet.configure(&Kafka::shared().brokers(), &settings);
+
+    let first = fleet.agent(&[], &[]);
+    let started = first.settled_at(2);
+    for host in hosts {
+        assert!(each::<String>(&started, "listen").contains(&format!("{host}:18100")));
+    }
+
+    let elsewhere = fleet.path("elsewhere");
+    let second = fleet.agent(
+        &[],
+        &[(
+            "RINGGATE_AGENT_LAUNCH_STATE_DIR",
+            elsewhere.to_str().unwrap(),
+        )],
+    );
+    drop(first);
+    let pids: Vec<u32> = each(&second.settled_at(2), "pid");
+    assert_eq!(pids, each::<u32>(&started, "pid"));
+
+    signal(etcd.process.pid(), libc::SIGSTOP);
+    second.until("the lease may have lapsed", |status| {
+        status["role"] == "standby"
+    });
+    signal(pids[0], libc::SIGKILL);
+    let mut lost_at = None;
+    second.until("the gateway has been lost for a while", |status| {
+        assert_eq!(
+            each::<String>(status, "name"),
+            each::<String>(&started, "name")
+        );
+        each::<String>(status, "state").contains(&"lost".into())
+            && lost_at.get_or_insert_with(Instant::now).elapsed() > Duration::from_millis(500)
+    });
+    signal(etcd.process.pid(), libc::SIGCONT);
+    second.until("it is replaced, and etcd knows", |status| {
+        is_settled(status, 2)
+            && !each::<u32>(status, "pid").contains(&pids[0])
+            && etcd.members() == each::<String>(status, "listen")
+    });
+}

@@ -2,9 +2,10 @@
 
 use std::borrow::Cow;
 use std::fmt::Display;
+use std::sync::LazyLock;
 
 use base64::Engine;
-use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
+use base64::engine::{DecodePaddingMode, GeneralPurposeConfig, Simd};
 
 use super::{Options, Rejection, key};
 use crate::json::{self, Cursor, Document, Problem, Raw};
@@ -14,12 +15,12 @@ use crate::records::{Header, Record, RecordSet, Span};
 const MAX_TEXT: usize = Span::LIMIT / 4 - 1;
 
 /// As lenient as REST Proxy's decoder, once the padding is cut off.
-const BASE64: GeneralPurpose = GeneralPurpose::new(
-    &base64::alphabet::STANDARD,
-    GeneralPurposeConfig::new()
+static BASE64: LazyLock<Simd> = LazyLock::new(|| {
+    let config = GeneralPurposeConfig::new()
         .with_decode_allow_trailing_bits(true)
-        .with_decode_padding_mode(DecodePaddingMode::RequireNone),
-);
+        .with_decode_padding_mode(DecodePaddingMode::RequireNone);
+    Simd::standard(config)
+});
 
 /// How a JSON value spells the bytes of a key or value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -97,7 +98,7 @@ impl<'a> Builder<'a> {
         Span::in_body(self.origin + start, self.origin + end)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn value(&mut self, raw: Raw, data: Data) -> Result<Span, Rejection> {
         match data {
             _ if raw.is_null() => Ok(Span::NULL),
@@ -107,7 +108,7 @@ impl<'a> Builder<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn key(&mut self, raw: Raw, data: Data) -> Result<Span, Rejection> {
         match data {
             Data::Json if self.options.text_keys && raw.string().is_some() => self.string(raw),
@@ -145,13 +146,21 @@ impl<'a> Builder<'a> {
     }
 
     fn binary(&mut self, raw: Raw) -> Result<Span, Rejection> {
+        // Some encoders escape '/' or '='. Few do, so nobody looks for that until decoding fails.
+        if let Some(Ok(span)) = raw.string().map(|inside| self.decode_base64(inside)) {
+            return Ok(span);
+        }
         let text = self.text_of(raw, "a base64 string")?;
+        let decoded = self.decode_base64(&text);
+        decoded.map_err(|error| self.wrong(raw.start, format!("invalid base64: {error}")))
+    }
+
+    fn decode_base64(&mut self, text: &[u8]) -> Result<Span, base64::DecodeError> {
         let padding = text.iter().rev().take_while(|&&byte| byte == b'=').count();
         let start = self.set.decoded.len();
-        match BASE64.decode_vec(&text[..text.len() - padding], &mut self.set.decoded) {
-            Ok(()) => Ok(self.decoded_since(start)),
-            Err(error) => Err(self.wrong(raw.start, format!("invalid base64: {error}"))),
-        }
+        let decoded = BASE64.decode_vec(&text[..text.len() - padding], &mut self.set.decoded);
+        decoded.inspect_err(|_| self.set.decoded.truncate(start))?;
+        Ok(self.decoded_since(start))
     }
 
     /// A whole number from 0 up, also in quotes; `null` and `""` give none.
@@ -214,7 +223,7 @@ impl<'a> Builder<'a> {
     }
 
     /// Steps into an array or object, and gives its place.
-    #[inline]
+    #[inline(always)]
     pub fn enter(&self, cursor: &mut Cursor, open: u8, wanted: &str) -> Result<usize, Rejection> {
         if cursor.enter(open) {
             Ok(cursor.position() - 1)

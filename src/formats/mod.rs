@@ -5,7 +5,10 @@ mod builder;
 pub mod ingest;
 mod key;
 mod media;
+mod offsets;
 mod reply;
+#[cfg(test)]
+mod tests;
 pub mod v2;
 pub mod v3;
 

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use crate::outcome::{Cause, Outcome, Results};
 
-/// Room for the v2 result of a written record, with up to 19 digits of partition and offset.
+/// Room for the v2 result of a written record, with up to 20 digits of partition and offset.
 pub const REPLY_BYTES_PER_RECORD: usize = 76;
 
 /// The one place that turns outcomes into a status. docs/http-api.md has the table.

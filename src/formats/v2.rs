@@ -2,10 +2,10 @@
 
 use super::builder::{Builder, Data};
 use super::reply::{Failure, append, end_list, number, quoted, spilled_to};
-use super::{REPLY_BYTES_PER_RECORD, Rejection};
+use super::{REPLY_BYTES_PER_RECORD, Rejection, offsets};
 use crate::json::Cursor;
 use crate::outcome::Results;
-use crate::records::Record;
+use crate::records::{Record, Span};
 
 /// The brackets of `{"records":[`, and of `{"records":[{`.
 const LIST_DEPTH: usize = 2;
@@ -16,8 +16,7 @@ pub(super) fn read(builder: &mut Builder, data: Data) -> Result<(), Rejection> {
         return Err(no_records());
     }
     let document = builder.document(ENVELOPE_DEPTH, LIST_DEPTH)?;
-    // Each record ends a member and is an element itself; the list and the envelope end too.
-    builder.reserve(document.size_hint().saturating_sub(1) / 2);
+    builder.reserve(document.size_hint());
     if data == Data::Binary {
         builder.set.decoded.reserve(builder.text.len() / 4 * 3);
     }
@@ -28,7 +27,7 @@ pub(super) fn read(builder: &mut Builder, data: Data) -> Result<(), Rejection> {
         r#"{"records":[...]}; /ingest takes bare JSON"#,
     )?;
     while cursor.more() {
-        if cursor.eat_name(br#""records":"#) {
+        if cursor.eat(br#""records":"#) {
             read_records(builder, &mut cursor, data)?;
             continue;
         }
@@ -62,48 +61,72 @@ fn read_records(builder: &mut Builder, cursor: &mut Cursor, data: Data) -> Resul
     }
     builder.enter(cursor, b'[', "an array of records")?;
     builder.in_records = true;
-    while cursor.more() {
-        builder.enter(cursor, b'{', r#"a record such as {"value":...}"#)?;
+    // A copy whose address nobody takes can live in registers.
+    let mut quick = cursor.clone();
+    while quick.more() {
         let mut record = builder.blank_record();
-        while cursor.more() {
-            if cursor.eat_name(br#""value":"#) {
-                record.value = builder.value(cursor.value(), data)?;
-            } else if cursor.eat_name(br#""key":"#) {
-                record.key = builder.key(cursor.value(), data)?;
-            } else {
-                read_field(builder, cursor, data, &mut record)?;
-            }
+        if read_usual_record(builder, &mut quick, data, &mut record)? {
+            builder.push(record)?;
+        } else {
+            *cursor = quick;
+            finish_record(builder, cursor, data, record.key, record.value)?;
+            quick = cursor.clone();
         }
-        builder.push(record)?;
     }
+    *cursor = quick;
     builder.in_records = false;
     Ok(())
 }
 
-fn read_field(
+/// Steps into a record and reads as much as is spelled the usual way. Gives whether that was all.
+#[inline(always)]
+fn read_usual_record(
     builder: &mut Builder,
     cursor: &mut Cursor,
     data: Data,
     record: &mut Record,
-) -> Result<(), Rejection> {
-    match &*cursor.name() {
-        b"value" => record.value = builder.value(cursor.value(), data)?,
-        b"key" => record.key = builder.key(cursor.value(), data)?,
-        b"partition" => record.partition = builder.partition(cursor.value())?,
-        b"headers" => builder.headers(cursor, "key", record)?,
-        b"timestamp" => {
-            let timestamp = builder.number(cursor.value(), "milliseconds since 1970")?;
-            record.timestamp_ms = timestamp.unwrap_or(Record::NOW);
+) -> Result<bool, Rejection> {
+    cursor.peek();
+    if !cursor.enter_at_name(br#"{"value":"#) {
+        if !cursor.enter_at_name(br#"{"key":"#) {
+            builder.enter(cursor, b'{', r#"a record such as {"value":...}"#)?;
+            return Ok(false);
         }
-        field => return Err(builder.unrecognized(422, cursor.position(), field)),
+        record.key = builder.key(cursor.value(), data)?;
+        if !cursor.eat(br#","value":"#) && !cursor.eat(br#", "value":"#) {
+            return Ok(false);
+        }
     }
-    Ok(())
+    record.value = builder.value(cursor.value(), data)?;
+    Ok(cursor.leave())
+}
+
+fn finish_record(builder: &mut Builder, cursor: &mut Cursor, data: Data, key: Span, value: Span) -> Result<(), Rejection> {
+    let mut record = Record { key, value, ..builder.blank_record() };
+    while cursor.more() {
+        match &*cursor.name() {
+            b"value" => record.value = builder.value(cursor.value(), data)?,
+            b"key" => record.key = builder.key(cursor.value(), data)?,
+            b"partition" => record.partition = builder.partition(cursor.value())?,
+            b"headers" => builder.headers(cursor, "key", &mut record)?,
+            b"timestamp" => {
+                let timestamp = builder.number(cursor.value(), "milliseconds since 1970")?;
+                record.timestamp_ms = timestamp.unwrap_or(Record::NOW);
+            }
+            field => return Err(builder.unrecognized(422, cursor.position(), field)),
+        }
+    }
+    builder.push(record)
 }
 
 pub fn reply(results: &Results) -> Vec<u8> {
-    let mut out = Vec::with_capacity((results.outcomes.len() + 1) * REPLY_BYTES_PER_RECORD);
+    let mut out = Vec::with_capacity((results.outcomes.len() + 2) * REPLY_BYTES_PER_RECORD);
     append(&[r#"{"offsets":["#], &mut out);
-    for (index, outcome) in results.outcomes.iter().enumerate() {
+    let quickly_written = match results.spilled.is_empty() {
+        true => offsets::write(&results.outcomes, &mut out),
+        false => 0,
+    };
+    for (index, outcome) in results.outcomes.iter().enumerate().skip(quickly_written) {
         match Failure::check(*outcome) {
             Ok((partition, offset)) => {
                 number(r#"{"partition":"#, partition, &mut out);
@@ -120,9 +143,6 @@ pub fn reply(results: &Results) -> Vec<u8> {
         }
         append(&["},"], &mut out);
     }
-    end_list(
-        r#"],"key_schema_id":null,"value_schema_id":null}"#,
-        &mut out,
-    );
+    end_list(r#"],"key_schema_id":null,"value_schema_id":null}"#, &mut out);
     out
 }

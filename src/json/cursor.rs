@@ -38,10 +38,11 @@ impl<'a> Raw<'a> {
 
     /// A cursor before this value, whose places count from the value's start.
     pub fn cursor(self) -> Cursor<'a> {
-        Cursor::new(self.bytes, 0, &[], 0)
+        Cursor::new(self.bytes, &[], 0)
     }
 }
 
+#[derive(Clone)]
 pub struct Cursor<'a> {
     text: &'a [u8],
     at: usize,
@@ -53,10 +54,10 @@ pub struct Cursor<'a> {
 
 impl<'a> Cursor<'a> {
     #[inline]
-    pub(super) fn new(text: &'a [u8], at: usize, marks: &'a [u64], depth: usize) -> Self {
+    pub(super) fn new(text: &'a [u8], marks: &'a [u64], depth: usize) -> Self {
         Self {
             text,
-            at,
+            at: 0,
             depth: 0,
             marks,
             marked_depth: if marks.is_empty() { usize::MAX } else { depth },
@@ -108,10 +109,25 @@ impl<'a> Cursor<'a> {
         }
     }
 
-    /// Steps over a member's name and colon, if they are spelled exactly so.
+    /// Steps into an object and over its first name and colon, if they are spelled exactly so.
+    #[inline(always)]
+    pub fn enter_at_name<const N: usize>(&mut self, spelling: &[u8; N]) -> bool {
+        let found = self.eat(spelling);
+        self.depth += usize::from(found);
+        found
+    }
+
+    /// Steps out of an object, if it ends right here.
+    #[inline(always)]
+    pub fn leave(&mut self) -> bool {
+        let found = self.eat(b"}");
+        self.depth -= usize::from(found);
+        found
+    }
+
+    /// Steps over names, colons and commas, if they are spelled exactly so.
     #[inline]
-    pub fn eat_name<const N: usize>(&mut self, spelling: &[u8; N]) -> bool {
-        self.peek();
+    pub fn eat<const N: usize>(&mut self, spelling: &[u8; N]) -> bool {
         let found = self.text[self.at..].first_chunk() == Some(spelling);
         if found {
             self.at += N;
@@ -134,12 +150,18 @@ impl<'a> Cursor<'a> {
     /// Steps over a member's name and colon. A name that is not Unicode stays escaped.
     #[inline]
     pub fn name(&mut self) -> Cow<'a, [u8]> {
+        self.peek();
+        let (start, end) = (self.at + 1, string::plain_end(self.text, self.at + 1));
+        if self.text[end..].starts_with(b"\":") {
+            self.at = end + 2;
+            return Cow::Borrowed(&self.text[start..end]);
+        }
         let name = self.raw_name();
         name.text().unwrap_or(Cow::Borrowed(name.bytes))
     }
 
     /// Steps over the next value.
-    #[inline]
+    #[inline(always)]
     pub fn value(&mut self) -> Raw<'a> {
         self.peek();
         let start = self.at;

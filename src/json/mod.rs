@@ -2,9 +2,13 @@
 //!
 //! [`Document`] checks a whole text. A [`Cursor`] then walks it, trusting what was checked.
 
+#[cfg(target_arch = "x86_64")]
+mod avx2;
 mod cursor;
 mod scalar;
 pub mod string;
+#[cfg(test)]
+pub mod tests;
 
 pub use cursor::{Cursor, Raw};
 
@@ -51,22 +55,33 @@ struct Marks {
 
 impl<'a> Document<'a> {
     /// Checks one value. Stepping over the values inside `split_depth` brackets will be cheap.
-    pub fn one(text: &'a [u8], max_depth: usize, _split_depth: usize) -> Result<Self, Error> {
-        scalar::check(text, max_depth)?;
-        let marks = Marks::default();
-        Ok(Self { text, marks })
+    #[inline]
+    pub fn one(text: &'a [u8], max_depth: usize, split_depth: usize) -> Result<Self, Error> {
+        #[cfg(target_arch = "x86_64")]
+        if let Some(marks) = avx2::marks::<false>(text, max_depth, split_depth) {
+            return Ok(Self { text, marks });
+        }
+        scalar::check(text, max_depth).map(|()| Self::unmarked(text, split_depth))
     }
 
     /// Checks that each line is blank or holds one value.
+    #[inline]
     pub fn lines(text: &'a [u8], max_depth: usize) -> Result<Self, Error> {
-        scalar::check_lines(text, max_depth)?;
-        let marks = Marks::default();
-        Ok(Self { text, marks })
+        #[cfg(target_arch = "x86_64")]
+        if let Some(marks) = avx2::marks::<true>(text, max_depth, 0) {
+            return Ok(Self { text, marks });
+        }
+        scalar::check_lines(text, max_depth).map(|()| Self::unmarked(text, 0))
+    }
+
+    fn unmarked(text: &'a [u8], depth: usize) -> Self {
+        let marks = Marks { depth, ..Marks::default() };
+        Self { text, marks }
     }
 
     #[inline]
     pub fn cursor(&self) -> Cursor<'_> {
-        Cursor::new(self.text, 0, &self.marks.bits, self.marks.depth)
+        Cursor::new(self.text, &self.marks.bits, self.marks.depth)
     }
 
     /// About how many values lie at the split depth or above it; 0 if that is not known.

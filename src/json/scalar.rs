@@ -1,6 +1,6 @@
 //! The validator that runs on any CPU and to any depth, and that says where a text is wrong.
 
-use super::{Error, Problem, is_space};
+use super::{Error, Problem, is_space, string};
 
 pub fn check(text: &[u8], max_depth: usize) -> Result<(), Error> {
     let mut reader = Reader { text, at: 0 };
@@ -121,7 +121,7 @@ impl Reader<'_> {
     fn string(&mut self) -> Result<(), Problem> {
         self.at += 1;
         loop {
-            while self.eat(|byte| byte >= b' ' && byte != b'"' && byte != b'\\') {}
+            self.at = string::plain_end(self.text, self.at);
             if self.eat(|byte| byte == b'"') {
                 return Ok(());
             }

@@ -2,20 +2,41 @@
 
 use std::borrow::Cow;
 
+/// The first quote, backslash or control character from `at` on, or else the end of the text
+/// (or `at`, if that is past the end).
+/// Most strings are short, and end before a vector search would have started.
+#[inline]
+pub fn plain_end(text: &[u8], mut at: usize) -> usize {
+    const ONES: u64 = u64::MAX / 255;
+    // The lowest bit of the result is exact; a borrow may set higher ones.
+    let below = |word: u64, limit: u8| word.wrapping_sub(ONES * u64::from(limit)) & !word;
+    let equal = |word: u64, byte: u8| below(word ^ (ONES * u64::from(byte)), 1);
+    while let Some(bytes) = text.get(at..).and_then(<[u8]>::first_chunk) {
+        let word = u64::from_le_bytes(*bytes);
+        let found = (equal(word, b'"') | equal(word, b'\\') | below(word, b' ')) & (ONES << 7);
+        if found != 0 {
+            return at + found.trailing_zeros() as usize / 8;
+        }
+        at += 8;
+    }
+    let is_plain = |&byte: &u8| byte >= b' ' && byte != b'"' && byte != b'\\';
+    while text.get(at).is_some_and(is_plain) {
+        at += 1;
+    }
+    at
+}
+
 /// The place after the quote that closes the string whose inside starts at `at`.
 #[inline]
 pub(super) fn end(text: &[u8], mut at: usize) -> usize {
-    while let Some(found) = text
-        .get(at..)
-        .and_then(|rest| memchr::memchr2(b'"', b'\\', rest))
-    {
-        at += found + 1;
-        if text[at - 1] == b'"' {
-            return at;
+    loop {
+        at = plain_end(text, at);
+        match text.get(at) {
+            Some(b'"') => return at + 1,
+            Some(_) => at += 2,
+            None => return text.len(),
         }
-        at += 1;
     }
-    text.len()
 }
 
 pub enum Piece<'a> {
@@ -62,7 +83,7 @@ fn code_unit(text: &[u8]) -> Option<u16> {
 /// The UTF-8 that the inside of a string stands for, unless it has half a surrogate pair.
 #[inline]
 pub fn text(inside: &[u8]) -> Option<Cow<'_, [u8]>> {
-    if !inside.contains(&b'\\') {
+    if memchr::memchr(b'\\', inside).is_none() {
         return Some(Cow::Borrowed(inside));
     }
     unescape(inside).map(Cow::Owned)

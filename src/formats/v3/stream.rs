@@ -6,7 +6,7 @@ use super::Entries;
 use super::record::{self, Within};
 use crate::formats::builder::Builder;
 use crate::formats::{Options, Rejection, refuse_key_pointer};
-use crate::json::is_space;
+use crate::json::{is_space, string};
 use crate::records::RecordSet;
 
 pub const BOM: &[u8] = b"\xEF\xBB\xBF";
@@ -147,8 +147,7 @@ impl Framer {
     fn length(&mut self, text: &[u8]) -> Option<usize> {
         loop {
             if self.in_string {
-                let rest = text.get(self.scanned..)?;
-                self.scanned += memchr::memchr3(b'"', b'\\', b'\n', rest).unwrap_or(rest.len());
+                self.scanned = string::plain_end(text, self.scanned);
             }
             let byte = *text.get(self.scanned)?;
             self.scanned += 1;

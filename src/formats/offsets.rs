@@ -1,0 +1,80 @@
+//! Writes the v2 results of written records, with stores of fixed size and no branch on digits.
+
+use std::mem::MaybeUninit;
+
+use crate::outcome::Outcome;
+
+const EIGHT_DIGITS: u64 = 100_000_000;
+
+/// The longest result: 56 fixed bytes and 8 + 16 digits.
+const ROOM: usize = 80;
+
+/// Appends results, each with a comma, until one is out of the ordinary or the capacity runs out.
+/// Gives how many it wrote.
+pub fn write(outcomes: &[Outcome], out: &mut Vec<u8>) -> usize {
+    let spare = out.spare_capacity_mut();
+    let (mut count, mut length) = (0, 0);
+    for outcome in outcomes {
+        let Outcome::Written { partition, offset } = *outcome else {
+            break;
+        };
+        let (partition, offset) = (partition as u64, offset as u64);
+        let ordinary = partition < EIGHT_DIGITS && offset < EIGHT_DIGITS * EIGHT_DIGITS;
+        let Some(room) = spare[length..].first_chunk_mut().filter(|_| ordinary) else {
+            break;
+        };
+        let mut entry = Entry { room, length: 0 };
+        entry.put(br#"{"partition":"#);
+        entry.put_number(partition);
+        entry.put(br#","offset":"#);
+        if offset < EIGHT_DIGITS {
+            entry.put_number(offset);
+        } else {
+            entry.put_number(offset / EIGHT_DIGITS);
+            entry.put(&ascii(digits(offset % EIGHT_DIGITS)));
+        }
+        entry.put(br#","error_code":null,"error":null},"#);
+        length += entry.length;
+        count += 1;
+    }
+    // SAFETY: the entries lie end to end in the spare capacity, and each wrote all its bytes.
+    unsafe { out.set_len(out.len() + length) };
+    count
+}
+
+struct Entry<'a> {
+    room: &'a mut [MaybeUninit<u8>; ROOM],
+    length: usize,
+}
+
+impl Entry<'_> {
+    #[inline(always)]
+    fn put<const N: usize>(&mut self, bytes: &[u8; N]) {
+        self.room[self.length..][..N].copy_from_slice(&bytes.map(MaybeUninit::new));
+        self.length += N;
+    }
+
+    #[inline(always)]
+    fn put_number(&mut self, number: u64) {
+        let digits = digits(number);
+        let leading_zeros = (digits | 1 << 56).trailing_zeros() / 8;
+        self.put(&ascii(digits >> (8 * leading_zeros)));
+        self.length -= leading_zeros as usize;
+    }
+}
+
+/// The eight decimal digits of a number, one in each byte, the first in the lowest. Splits it in
+/// halves three times, dividing all parts with one multiplication.
+#[inline(always)]
+fn digits(number: u64) -> u64 {
+    let fours = (number / 10_000) | ((number % 10_000) << 32);
+    let high = ((fours * 10_486) >> 20) & 0x7F_0000_007F;
+    let twos = high | ((fours - 100 * high) << 16);
+    let high = ((twos * 103) >> 10) & 0x000F_000F_000F_000F;
+    high | ((twos - 10 * high) << 8)
+}
+
+#[inline(always)]
+fn ascii(digits: u64) -> [u8; 8] {
+    (digits | u64::from_ne_bytes([b'0'; 8])).to_le_bytes()
+}

@@ -1,0 +1,93 @@
+mod ingest;
+mod oracle;
+mod replies;
+mod v2;
+mod v3;
+
+use fastrand::Rng;
+
+use super::{Options, Rejection, Route};
+use crate::json::tests::{damaged, pick, random_value};
+use oracle::{OPTIONS, Stored, split};
+
+fn some(text: &str) -> Option<Vec<u8>> {
+    Some(text.into())
+}
+
+#[track_caller]
+fn assert_refused<T: std::fmt::Debug>(result: Result<T, Rejection>, status: u16, words: &str) {
+    let rejection = result.unwrap_err();
+    assert!(rejection.status == status && rejection.message.contains(words), "{rejection:?}");
+}
+
+fn list(rng: &mut Rng, between: &str, mut make: impl FnMut(&mut Rng, usize) -> String) -> String {
+    let items: Vec<_> = (0..rng.usize(1..6)).map(|index| make(rng, index)).collect();
+    items.join(between)
+}
+
+#[test]
+fn random_bodies_satisfy_the_oracles() {
+    let mut rng = Rng::with_seed(1);
+    for _ in 0..100 {
+        let records = list(&mut rng, ",", |rng, _| {
+            let (key, value) = (random_value(rng, 2), random_value(rng, 3));
+            match rng.u8(..4) {
+                0 => format!(r#"{{"value":{value}}}"#),
+                1 => format!(r#"{{"key":{key},"value":{value}}}"#),
+                2 => format!(r#"{{"key":{key}, "value": {value}, "partition": 1}}"#),
+                _ => format!(r#" {{ "v\u0061lue" : {value} , "key" : {key} }} "#),
+            }
+        });
+        let v2 = format!(r#"{{"records":[{records}]}}"#);
+        assert!(oracle::check_v2(v2.as_bytes()), "{v2}");
+        oracle::check_v2(&damaged(&mut rng, &v2));
+
+        let part = |rng: &mut Rng| {
+            let data_type = pick(rng, &["JSON", "JSON", "STRING"]);
+            format!(r#""value":{{"data":{},"type":"{data_type}"}}"#, random_value(rng, 2))
+        };
+        let lines = list(&mut rng, "\n", |rng, _| format!("{{{}}}", part(rng)));
+        let entries = list(&mut rng, ",", |rng, id| format!(r#"{{"id":"{id}",{}}}"#, part(rng)));
+        for text in [lines, format!("[{records}]"), format!(r#"{{"entries":[{entries}]}}"#)] {
+            for body in [damaged(&mut rng, &text), text.into_bytes()] {
+                oracle::check_ingest(&body);
+                oracle::check_stream(&body, rng.usize(1..40));
+                oracle::check_batch(&body);
+            }
+        }
+    }
+}
+
+#[test]
+fn a_refused_content_type_names_the_one_to_send() {
+    let form = "application/x-www-form-urlencoded";
+    for (route, content_type, words) in [
+        (Route::Ingest, form, "send Content-Type: application/x-ndjson"),
+        (Route::Ingest, "", "no Content-Type"),
+        (Route::Ingest, "multipart/form-data; boundary=x", "application/x-ndjson"),
+        (Route::Ingest, "application/vnd.kafka.json.v2+json", "/topics/{topic}"),
+        (Route::Ingest, "text/plain; charset=klingon", "charset klingon"),
+        (Route::V2, form, "send Content-Type: application/vnd.kafka.json.v2+json"),
+        (Route::V2, "application/vnd.kafka.v2+json", "application/vnd.kafka.binary.v2+json"),
+        (Route::V2, "application/vnd.kafka.avro.v2+json", "not built yet"),
+        (Route::V3, form, "send Content-Type: application/json"),
+        (Route::V3, "application/json; charset=utf-16", "send UTF-8"),
+    ] {
+        assert_refused(super::negotiate(route, Some(content_type.as_bytes())), 415, words);
+    }
+}
+
+#[test]
+fn a_content_type_may_be_spelled_loosely() {
+    let format = |header: &str| super::negotiate(Route::Ingest, Some(header.as_bytes())).unwrap();
+    for (usual, other) in [
+        ("application/json", r#"Application/JSON ; Charset="UTF-8""#),
+        ("application/json", "application/cloudevents+json"),
+        ("application/x-ndjson", "application/jsonl"),
+        ("application/x-ndjson", "application/stream+json;charset=utf8"),
+        ("text/plain", "text/plain; charset=us-ascii"),
+        ("application/octet-stream", "application/xml; charset=klingon"),
+    ] {
+        assert_eq!(format(usual), format(other), "{other}");
+    }
+}

@@ -33,7 +33,9 @@ struct Case {
 }
 
 fn word(rng: &mut Rng, length: usize) -> String {
-    std::iter::repeat_with(|| rng.lowercase()).take(length).collect()
+    std::iter::repeat_with(|| rng.lowercase())
+        .take(length)
+        .collect()
 }
 
 /// Closes an object with a text that brings it to 200 bytes.
@@ -63,7 +65,15 @@ fn nested(rng: &mut Rng) -> String {
 }
 
 fn escaped(rng: &mut Rng) -> String {
-    let pieces = [r#"\"ok\" "#, r"C:\\tmp ", r"line\n", r"caf\u00e9 ", "東京 ", "😀", "plain words "];
+    let pieces = [
+        r#"\"ok\" "#,
+        r"C:\\tmp ",
+        r"line\n",
+        r"caf\u00e9 ",
+        "東京 ",
+        "😀",
+        "plain words ",
+    ];
     let text: String = (0..12).map(|_| pieces[rng.usize(..pieces.len())]).collect();
     let members = format!(r#""id":{},"message":"{text}""#, rng.u32(..));
     padded(rng, members)
@@ -72,13 +82,24 @@ fn escaped(rng: &mut Rng) -> String {
 fn cases() -> Vec<Case> {
     type Make = fn(&mut Rng) -> String;
     let mut rng = Rng::with_seed(1);
-    let mut case = |name, route, content_type, records, [open, between, close]: [&str; 3], make: &dyn Fn(&mut Rng) -> String| {
+    let mut case = |name,
+                    route,
+                    content_type,
+                    records,
+                    [open, between, close]: [&str; 3],
+                    make: &dyn Fn(&mut Rng) -> String| {
         let body = |_| {
             let list: Vec<_> = (0..records).map(|_| make(&mut rng)).collect();
             Bytes::from([open, &list.join(between), close].concat())
         };
         let bodies = (0..BODIES).map(body).collect();
-        Case { name, route, content_type, records, bodies }
+        Case {
+            name,
+            route,
+            content_type,
+            records,
+            bodies,
+        }
     };
     let (json, envelope) = ("application/json", [r#"{"records":["#, ",", "]}"]);
     let keyless = |make: Make| move |rng: &mut Rng| format!(r#"{{"value":{}}}"#, make(rng));
@@ -95,7 +116,14 @@ fn cases() -> Vec<Case> {
         case("nested", Route::V2, json, 100, envelope, &keyless(nested)),
         case("escaped", Route::V2, json, 100, envelope, &keyless(escaped)),
         case("binary", Route::V2, binary_type, 100, envelope, &binary),
-        case("ndjson", Route::Ingest, "application/x-ndjson", 100, ["", "\n", "\n"], &flat),
+        case(
+            "ndjson",
+            Route::Ingest,
+            "application/x-ndjson",
+            100,
+            ["", "\n", "\n"],
+            &flat,
+        ),
     ]
 }
 
@@ -141,7 +169,7 @@ fn splitting(criterion: &mut Criterion) {
 fn replies(criterion: &mut Criterion) {
     let mut rng = Rng::with_seed(1);
     for (name, partitions) in [("reply/one_partition", 1), ("reply/64_partitions", 64)] {
-        let written = |index| Outcome::Written {
+        let written = |index: i64| Outcome::Written {
             partition: rng.i32(0..partitions),
             offset: 12_345_678 + index,
         };
@@ -150,7 +178,12 @@ fn replies(criterion: &mut Criterion) {
             ..Results::default()
         };
         criterion.bench_function(name, |bencher| {
-            bencher.iter(|| (formats::status(black_box(&results)), formats::v2::reply(&results)));
+            bencher.iter(|| {
+                (
+                    formats::status(black_box(&results)),
+                    formats::v2::reply(&results),
+                )
+            });
         });
     }
 }

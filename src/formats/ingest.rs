@@ -1,14 +1,14 @@
 //! Bodies without an envelope: JSON lines, a JSON array or document, text lines, or bytes.
 
-use super::Rejection;
 use super::builder::{Builder, Data, excerpt};
 use super::reply::{Failure, append, end_list, number};
-use crate::json::{Document, Problem, Raw};
+use super::{Options, Rejection};
+use crate::json::{Document, Pointer, Problem, Raw};
 use crate::outcome::{Outcome, Results};
 use crate::records::Record;
 
 pub(super) fn read_json_lines(builder: &mut Builder) -> Result<(), Rejection> {
-    let pointer = Pointer::parse(builder.options.key_pointer)?;
+    let pointer = key_pointer(builder.options)?;
     let document = Document::lines(builder.text, builder.options.max_depth);
     let document = document.map_err(|error| match error.problem {
         Problem::Incomplete | Problem::TrailingText => advise(
@@ -27,7 +27,7 @@ pub(super) fn read_json_lines(builder: &mut Builder) -> Result<(), Rejection> {
 }
 
 pub(super) fn read_json(builder: &mut Builder) -> Result<(), Rejection> {
-    let pointer = Pointer::parse(builder.options.key_pointer)?;
+    let pointer = key_pointer(builder.options)?;
     let depth = usize::from(builder.text.trim_ascii_start().starts_with(b"["));
     let max_depth = builder.options.max_depth.saturating_add(depth);
     let document = Document::one(builder.text, max_depth, depth);
@@ -60,7 +60,7 @@ fn push_json(builder: &mut Builder, raw: Raw, pointer: Option<&Pointer>) -> Resu
     record.value = builder.value(raw, Data::Json)?;
     if let Some(pointer) = pointer {
         let Some(key) = pointer.find(raw) else {
-            let pointer = excerpt(pointer.spelling.as_bytes());
+            let pointer = excerpt(builder.options.key_pointer.unwrap_or_default().as_bytes());
             return Err(builder.wrong(raw.start, format!("the record has no key at {pointer}")));
         };
         record.key = builder.key(key, Data::Json)?;
@@ -103,55 +103,10 @@ fn push_bytes(builder: &mut Builder, start: usize, end: usize) -> Result<(), Rej
     })
 }
 
-/// A JSON Pointer (RFC 6901).
-struct Pointer<'a> {
-    spelling: &'a str,
-    /// Each step as a member's name and, if it is one, as an array index.
-    steps: Vec<(String, Option<usize>)>,
-}
-
-impl<'a> Pointer<'a> {
-    /// Each step reads through its part of the record again.
-    const MAX_STEPS: usize = 16;
-
-    fn parse(spelling: Option<&'a str>) -> Result<Option<Self>, Rejection> {
-        let Some(spelling) = spelling else {
-            return Ok(None);
-        };
-        let steps = spelling.strip_prefix('/').map(|path| path.split('/'));
-        let Some(steps) = steps.filter(|steps| steps.clone().count() <= Self::MAX_STEPS) else {
-            let message = "?key= takes a JSON Pointer of 1 to 16 steps, such as /user/id";
-            return Err(Rejection::plain(400, message));
-        };
-        let step = |step: &str| {
-            (
-                step.replace("~1", "/").replace("~0", "~"),
-                step.parse().ok(),
-            )
-        };
-        let steps = steps.map(step).collect();
-        Ok(Some(Self { spelling, steps }))
-    }
-
-    /// Of members with the same name the last counts, as it will for most consumers.
-    fn find<'r>(&self, record: Raw<'r>) -> Option<Raw<'r>> {
-        self.steps.iter().try_fold(record, |parent, (name, index)| {
-            let mut cursor = parent.cursor();
-            let mut child = None;
-            if cursor.enter(b'{') {
-                while cursor.more() {
-                    let wanted = cursor.name() == name.as_bytes();
-                    child = Some(cursor.value()).filter(|_| wanted).or(child);
-                }
-            } else if cursor.enter(b'[') {
-                child = std::iter::from_fn(|| cursor.more().then(|| cursor.value())).nth((*index)?);
-            }
-            child.map(|child| Raw {
-                start: parent.start + child.start,
-                ..child
-            })
-        })
-    }
+fn key_pointer(options: &Options) -> Result<Option<Pointer>, Rejection> {
+    let message = "?key= takes a JSON Pointer of 1 to 16 steps, such as /user/id";
+    let parse = |spelling| Pointer::parse(spelling).ok_or(Rejection::plain(400, message));
+    options.key_pointer.map(parse).transpose()
 }
 
 pub fn reply(results: &Results) -> Vec<u8> {

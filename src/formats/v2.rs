@@ -101,8 +101,18 @@ fn read_usual_record(
     Ok(cursor.leave())
 }
 
-fn finish_record(builder: &mut Builder, cursor: &mut Cursor, data: Data, key: Span, value: Span) -> Result<(), Rejection> {
-    let mut record = Record { key, value, ..builder.blank_record() };
+fn finish_record(
+    builder: &mut Builder,
+    cursor: &mut Cursor,
+    data: Data,
+    key: Span,
+    value: Span,
+) -> Result<(), Rejection> {
+    let mut record = Record {
+        key,
+        value,
+        ..builder.blank_record()
+    };
     while cursor.more() {
         match &*cursor.name() {
             b"value" => record.value = builder.value(cursor.value(), data)?,
@@ -143,6 +153,9 @@ pub fn reply(results: &Results) -> Vec<u8> {
         }
         append(&["},"], &mut out);
     }
-    end_list(r#"],"key_schema_id":null,"value_schema_id":null}"#, &mut out);
+    end_list(
+        r#"],"key_schema_id":null,"value_schema_id":null}"#,
+        &mut out,
+    );
     out
 }

@@ -5,12 +5,14 @@
 #[cfg(target_arch = "x86_64")]
 mod avx2;
 mod cursor;
+mod pointer;
 mod scalar;
 pub mod string;
 #[cfg(test)]
 pub mod tests;
 
 pub use cursor::{Cursor, Raw};
+pub use pointer::Pointer;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Error {
@@ -75,7 +77,10 @@ impl<'a> Document<'a> {
     }
 
     fn unmarked(text: &'a [u8], depth: usize) -> Self {
-        let marks = Marks { depth, ..Marks::default() };
+        let marks = Marks {
+            depth,
+            ..Marks::default()
+        };
         Self { text, marks }
     }
 
@@ -84,7 +89,7 @@ impl<'a> Document<'a> {
         Cursor::new(self.text, &self.marks.bits, self.marks.depth)
     }
 
-    /// About how many values lie at the split depth or above it; 0 if that is not known.
+    /// About how many values lie at the split depth; 0 if that is not known.
     pub fn size_hint(&self) -> usize {
         self.marks.count
     }

@@ -6,13 +6,52 @@ use serde_json::value::RawValue;
 use super::*;
 
 const STRING_PIECES: &[&str] = &[
-    "a", "word ", "é", "東京", "😀", "\u{7f}", "\u{800}", "\u{d7ff}", "\u{10ffff}", r#"\""#, r"\\",
-    r"\\\\", r"\/", r"\b", r"\f", r"\n", r"\r", r"\t", r"\u00e9", r"\uD83D\uDE00", r"\ud83d", "{",
-    "}", "[", "]", ",", ":", "0", "true",
+    "a",
+    "word ",
+    "é",
+    "東京",
+    "😀",
+    "\u{7f}",
+    "\u{800}",
+    "\u{d7ff}",
+    "\u{10ffff}",
+    r#"\""#,
+    r"\\",
+    r"\\\\",
+    r"\/",
+    r"\b",
+    r"\f",
+    r"\n",
+    r"\r",
+    r"\t",
+    r"\u00e9",
+    r"\uD83D\uDE00",
+    r"\ud83d",
+    "{",
+    "}",
+    "[",
+    "]",
+    ",",
+    ":",
+    "0",
+    "true",
 ];
 const SCALARS: &[&str] = &[
-    "0", "-0", "7", "10", "1234567890123456789012", "-12", "0.5", "-0.001", "1e5", "1E+05",
-    "2.50e-7", "0e0", "true", "false", "null",
+    "0",
+    "-0",
+    "7",
+    "10",
+    "1234567890123456789012",
+    "-12",
+    "0.5",
+    "-0.001",
+    "1e5",
+    "1E+05",
+    "2.50e-7",
+    "0e0",
+    "true",
+    "false",
+    "null",
 ];
 const DAMAGE: &[u8] = b"\"\\/{}[],: \n\t\r\x00\x0c\x1f019-+.eEtrufalsnbgG\x80\x8f\x90\xa0\xc0\xc2\xe0\xed\xf0\xf4\xf5";
 
@@ -21,8 +60,14 @@ pub fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
 }
 
 pub fn random_string(rng: &mut Rng) -> String {
-    let pieces: String = (0..rng.usize(..5)).map(|_| pick(rng, STRING_PIECES)).collect();
-    let long = if rng.u8(..40) == 0 { rng.usize(..600) } else { 0 };
+    let pieces: String = (0..rng.usize(..5))
+        .map(|_| pick(rng, STRING_PIECES))
+        .collect();
+    let long = if rng.u8(..40) == 0 {
+        rng.usize(..600)
+    } else {
+        0
+    };
     format!("\"{pieces}{}\"", pick(rng, &["x", r"\\"]).repeat(long))
 }
 
@@ -34,11 +79,23 @@ pub fn random_value(rng: &mut Rng, depth: usize) -> String {
     };
     let kind = rng.u8(..if depth == 0 { 2 } else { 5 });
     let member = |rng: &mut Rng| {
-        let name = (kind > 2).then(|| format!("{}{}{}:", space(rng), random_string(rng), space(rng)));
+        let name =
+            (kind > 2).then(|| format!("{}{}{}:", space(rng), random_string(rng), space(rng)));
         let value = random_value(rng, depth - 1);
-        format!("{}{}{value}{}", name.unwrap_or_default(), space(rng), space(rng))
+        format!(
+            "{}{}{value}{}",
+            name.unwrap_or_default(),
+            space(rng),
+            space(rng)
+        )
     };
-    let members = |rng: &mut Rng| (0..rng.usize(..4)).map(|_| member(rng)).collect::<Vec<_>>().join(",") + &space(rng);
+    let members = |rng: &mut Rng| {
+        (0..rng.usize(..4))
+            .map(|_| member(rng))
+            .collect::<Vec<_>>()
+            .join(",")
+            + &space(rng)
+    };
     match kind {
         0 => pick(rng, SCALARS).into(),
         1 => random_string(rng),
@@ -75,16 +132,30 @@ fn vectors_accept<const LINES: bool>(text: &[u8], max_depth: usize) -> Option<bo
 fn assert_agreement(text: &[u8]) -> bool {
     let (valid, shown) = (serde_accepts(text), text.escape_ascii());
     assert_eq!(scalar::check(text, 63).is_ok(), valid, "scalar: {shown}");
-    assert_ne!(vectors_accept::<false>(text, 63), Some(!valid), "vector: {shown}");
+    assert_ne!(
+        vectors_accept::<false>(text, 63),
+        Some(!valid),
+        "vector: {shown}"
+    );
     valid
 }
 
 fn assert_agreement_on_lines(text: &[u8]) {
     let is_blank = |line: &[u8]| line.iter().copied().all(is_space);
-    let valid = text.split(|&byte| byte == b'\n').all(|line| is_blank(line) || serde_accepts(line));
+    let valid = text
+        .split(|&byte| byte == b'\n')
+        .all(|line| is_blank(line) || serde_accepts(line));
     let shown = text.escape_ascii();
-    assert_eq!(scalar::check_lines(text, 63).is_ok(), valid, "scalar: {shown}");
-    assert_ne!(vectors_accept::<true>(text, 63), Some(!valid), "vector: {shown}");
+    assert_eq!(
+        scalar::check_lines(text, 63).is_ok(),
+        valid,
+        "scalar: {shown}"
+    );
+    assert_ne!(
+        vectors_accept::<true>(text, 63),
+        Some(!valid),
+        "vector: {shown}"
+    );
 }
 
 fn after_spaces(count: usize, text: &[u8]) -> Vec<u8> {
@@ -170,8 +241,23 @@ fn every_byte_in_every_role() {
 #[test]
 fn rules_hold_across_the_edge_of_a_tile() {
     let texts = [
-        "[false]", "[fals]", "[nullx]", "[-0.5e+1]", "[-01]", "[00]", "[1.1.1]", "[1e1e1]", "[1.]", r#""\\\"""#,
-        r#""\u12G4""#, r#""\x""#, "\"😀\"", r#"{"a":[]}"#, r#"{"a":[}]"#, r#"{"a",1}"#, r#"["a":1]"#,
+        "[false]",
+        "[fals]",
+        "[nullx]",
+        "[-0.5e+1]",
+        "[-01]",
+        "[00]",
+        "[1.1.1]",
+        "[1e1e1]",
+        "[1.]",
+        r#""\\\"""#,
+        r#""\u12G4""#,
+        r#""\x""#,
+        "\"😀\"",
+        r#"{"a":[]}"#,
+        r#"{"a":[}]"#,
+        r#"{"a",1}"#,
+        r#"["a":1]"#,
     ];
     for text in texts {
         for indent in 4096 - text.len()..=4096 {
@@ -191,7 +277,9 @@ fn depth_is_limited_exactly() {
         let text = (1..depth).fold("[]".to_owned(), wrap).into_bytes();
         assert!(Document::one(&text, depth, 1).is_ok());
         assert_ne!(vectors_accept::<false>(&text, depth), Some(depth > 63));
-        let problem = Document::one(&text, depth - 1, 1).err().map(|error| error.problem);
+        let problem = Document::one(&text, depth - 1, 1)
+            .err()
+            .map(|error| error.problem);
         assert_eq!(problem, Some(Problem::TooDeep));
     }
 }
@@ -200,7 +288,9 @@ fn depth_is_limited_exactly() {
 fn a_cursor_finds_the_same_values_with_and_without_marks() {
     let mut rng = Rng::with_seed(4);
     for _ in 0..40 {
-        let values: Vec<_> = (0..rng.usize(..40)).map(|_| random_value(&mut rng, 4)).collect();
+        let values: Vec<_> = (0..rng.usize(..40))
+            .map(|_| random_value(&mut rng, 4))
+            .collect();
         let text = format!("[ {}\n]", values.join(" ,\n"));
         let marked = Document::one(text.as_bytes(), 64, 1).unwrap();
         for document in [marked, Document::unmarked(text.as_bytes(), 1)] {
@@ -219,6 +309,10 @@ fn strings_unescape_as_serde_does() {
         let quoted = random_string(&mut rng);
         let text = string::text(&quoted.as_bytes()[1..quoted.len() - 1]);
         let expected = serde_json::from_str::<String>(&quoted).ok();
-        assert_eq!(text.as_deref(), expected.as_ref().map(String::as_bytes), "{quoted}");
+        assert_eq!(
+            text.as_deref(),
+            expected.as_ref().map(String::as_bytes),
+            "{quoted}"
+        );
     }
 }

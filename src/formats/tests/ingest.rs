@@ -26,22 +26,43 @@ fn the_way_a_file_was_saved_changes_nothing() {
 
 #[test]
 fn text_lines_keep_what_is_inside_them() {
-    assert_eq!(post("text/plain", b"  a \n1%\r2%\n").unwrap(), ["  a ", "1%\r2%"]);
+    assert_eq!(
+        post("text/plain", b"  a \n1%\r2%\n").unwrap(),
+        ["  a ", "1%\r2%"]
+    );
     assert_eq!(post("text/plain", b"a\rb\r").unwrap(), ["a", "b"]);
 }
 
 #[test]
 fn a_declared_charset_is_honoured_and_a_missing_one_is_not_guessed() {
-    assert_eq!(post("text/plain; charset=ISO-8859-1", b"caf\xe9").unwrap(), ["café"]);
-    assert_refused(post("text/plain", b"a\ncaf\xe9"), 400, "UTF-8 (line 2, column 4)");
-    assert_refused(post(NDJSON, b"1\n\"caf\xe9\""), 400, "UTF-8 (line 2, column 5)");
-    assert_refused(post("text/plain; charset=utf-16", b"odd"), 400, "not valid UTF-16");
+    assert_eq!(
+        post("text/plain; charset=ISO-8859-1", b"caf\xe9").unwrap(),
+        ["café"]
+    );
+    assert_refused(
+        post("text/plain", b"a\ncaf\xe9"),
+        400,
+        "UTF-8 (line 2, column 4)",
+    );
+    assert_refused(
+        post(NDJSON, b"1\n\"caf\xe9\""),
+        400,
+        "UTF-8 (line 2, column 5)",
+    );
+    assert_refused(
+        post("text/plain; charset=utf-16", b"odd"),
+        400,
+        "not valid UTF-16",
+    );
 }
 
 #[test]
 fn bytes_are_one_record_whatever_they_look_like() {
     let body = "\u{feff}a\r\n\nb\n";
-    assert_eq!(post("application/octet-stream", body.as_bytes()).unwrap(), [body]);
+    assert_eq!(
+        post("application/octet-stream", body.as_bytes()).unwrap(),
+        [body]
+    );
 }
 
 #[test]
@@ -54,7 +75,11 @@ fn a_body_may_hold_no_record() {
 fn a_broken_line_is_named_and_the_other_json_type_suggested() {
     assert_refused(post(NDJSON, b"1\n\n{\"a\":}\n"), 400, "line 3, column 6");
     assert_refused(post(NDJSON, b"{\n}"), 400, "Content-Type: application/json");
-    assert_refused(post("application/json", b"{}\n{}"), 400, "Content-Type: application/x-ndjson");
+    assert_refused(
+        post("application/json", b"{}\n{}"),
+        400,
+        "Content-Type: application/x-ndjson",
+    );
     assert_refused(post("application/json", b"[1,2,x]"), 400, "record 2,");
 }
 
@@ -62,14 +87,26 @@ fn a_broken_line_is_named_and_the_other_json_type_suggested() {
 fn a_pointer_picks_the_key() {
     let key = |content_type: &str, pointer, text_keys| {
         let body = br#"{"user":{"id":"u\u0037"},"a/b":[0,{"~":8}],"none":null}"#;
-        let options = Options { key_pointer: Some(pointer), text_keys, ..OPTIONS };
-        Ok(split(Route::Ingest, content_type.as_bytes(), body, &options)?.remove(0).key)
+        let options = Options {
+            key_pointer: Some(pointer),
+            text_keys,
+            ..OPTIONS
+        };
+        Ok(
+            split(Route::Ingest, content_type.as_bytes(), body, &options)?
+                .remove(0)
+                .key,
+        )
     };
     assert_eq!(key(NDJSON, "/user/id", false), Ok(some(r#""u7""#)));
     assert_eq!(key(NDJSON, "/user/id", true), Ok(some("u7")));
     assert_eq!(key("application/json", "/a~1b/1/~0", false), Ok(some("8")));
     assert_eq!(key(NDJSON, "/none", false), Ok(None));
-    assert_refused(key(NDJSON, "/usr/id", false), 400, "no key at /usr/id (record 0, line 1");
+    assert_refused(
+        key(NDJSON, "/usr/id", false),
+        400,
+        "no key at /usr/id (record 0, line 1",
+    );
     assert_refused(key(NDJSON, "/a~1b/2", false), 400, "no key");
     assert_refused(key(NDJSON, "user", false), 400, "such as /user/id");
     assert_refused(key("text/plain", "/user", false), 400, "?key= works only");
@@ -77,7 +114,10 @@ fn a_pointer_picks_the_key() {
 
 #[test]
 fn many_tiny_records_are_refused_at_the_limit() {
-    let options = Options { max_records: 3, ..OPTIONS };
+    let options = Options {
+        max_records: 3,
+        ..OPTIONS
+    };
     for content_type in [NDJSON, "text/plain"] {
         let post = |body: &[u8]| split(Route::Ingest, content_type.as_bytes(), body, &options);
         assert_eq!(post(b"1\n\n2\n\n3\n\n").unwrap().len(), 3);

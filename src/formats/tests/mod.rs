@@ -17,7 +17,10 @@ fn some(text: &str) -> Option<Vec<u8>> {
 #[track_caller]
 fn assert_refused<T: std::fmt::Debug>(result: Result<T, Rejection>, status: u16, words: &str) {
     let rejection = result.unwrap_err();
-    assert!(rejection.status == status && rejection.message.contains(words), "{rejection:?}");
+    assert!(
+        rejection.status == status && rejection.message.contains(words),
+        "{rejection:?}"
+    );
 }
 
 fn list(rng: &mut Rng, between: &str, mut make: impl FnMut(&mut Rng, usize) -> String) -> String {
@@ -44,11 +47,20 @@ fn random_bodies_satisfy_the_oracles() {
 
         let part = |rng: &mut Rng| {
             let data_type = pick(rng, &["JSON", "JSON", "STRING"]);
-            format!(r#""value":{{"data":{},"type":"{data_type}"}}"#, random_value(rng, 2))
+            format!(
+                r#""value":{{"data":{},"type":"{data_type}"}}"#,
+                random_value(rng, 2)
+            )
         };
         let lines = list(&mut rng, "\n", |rng, _| format!("{{{}}}", part(rng)));
-        let entries = list(&mut rng, ",", |rng, id| format!(r#"{{"id":"{id}",{}}}"#, part(rng)));
-        for text in [lines, format!("[{records}]"), format!(r#"{{"entries":[{entries}]}}"#)] {
+        let entries = list(&mut rng, ",", |rng, id| {
+            format!(r#"{{"id":"{id}",{}}}"#, part(rng))
+        });
+        for text in [
+            lines,
+            format!("[{records}]"),
+            format!(r#"{{"entries":[{entries}]}}"#),
+        ] {
             for body in [damaged(&mut rng, &text), text.into_bytes()] {
                 oracle::check_ingest(&body);
                 oracle::check_stream(&body, rng.usize(1..40));
@@ -62,18 +74,50 @@ fn random_bodies_satisfy_the_oracles() {
 fn a_refused_content_type_names_the_one_to_send() {
     let form = "application/x-www-form-urlencoded";
     for (route, content_type, words) in [
-        (Route::Ingest, form, "send Content-Type: application/x-ndjson"),
+        (
+            Route::Ingest,
+            form,
+            "send Content-Type: application/x-ndjson",
+        ),
         (Route::Ingest, "", "no Content-Type"),
-        (Route::Ingest, "multipart/form-data; boundary=x", "application/x-ndjson"),
-        (Route::Ingest, "application/vnd.kafka.json.v2+json", "/topics/{topic}"),
-        (Route::Ingest, "text/plain; charset=klingon", "charset klingon"),
-        (Route::V2, form, "send Content-Type: application/vnd.kafka.json.v2+json"),
-        (Route::V2, "application/vnd.kafka.v2+json", "application/vnd.kafka.binary.v2+json"),
-        (Route::V2, "application/vnd.kafka.avro.v2+json", "not built yet"),
+        (
+            Route::Ingest,
+            "multipart/form-data; boundary=x",
+            "application/x-ndjson",
+        ),
+        (
+            Route::Ingest,
+            "application/vnd.kafka.json.v2+json",
+            "/topics/{topic}",
+        ),
+        (
+            Route::Ingest,
+            "text/plain; charset=klingon",
+            "charset klingon",
+        ),
+        (
+            Route::V2,
+            form,
+            "send Content-Type: application/vnd.kafka.json.v2+json",
+        ),
+        (
+            Route::V2,
+            "application/vnd.kafka.v2+json",
+            "application/vnd.kafka.binary.v2+json",
+        ),
+        (
+            Route::V2,
+            "application/vnd.kafka.avro.v2+json",
+            "not built yet",
+        ),
         (Route::V3, form, "send Content-Type: application/json"),
         (Route::V3, "application/json; charset=utf-16", "send UTF-8"),
     ] {
-        assert_refused(super::negotiate(route, Some(content_type.as_bytes())), 415, words);
+        assert_refused(
+            super::negotiate(route, Some(content_type.as_bytes())),
+            415,
+            words,
+        );
     }
 }
 
@@ -84,9 +128,15 @@ fn a_content_type_may_be_spelled_loosely() {
         ("application/json", r#"Application/JSON ; Charset="UTF-8""#),
         ("application/json", "application/cloudevents+json"),
         ("application/x-ndjson", "application/jsonl"),
-        ("application/x-ndjson", "application/stream+json;charset=utf8"),
+        (
+            "application/x-ndjson",
+            "application/stream+json;charset=utf8",
+        ),
         ("text/plain", "text/plain; charset=us-ascii"),
-        ("application/octet-stream", "application/xml; charset=klingon"),
+        (
+            "application/octet-stream",
+            "application/xml; charset=klingon",
+        ),
     ] {
         assert_eq!(format(usual), format(other), "{other}");
     }

@@ -36,14 +36,23 @@ pub fn stored(set: &RecordSet) -> Vec<Stored> {
     let copy = |record: &crate::records::Record| Stored {
         key: bytes(record.key),
         value: bytes(record.value),
-        headers: set.headers_of(record).iter().map(|h| (bytes(h.name), bytes(h.value))).collect(),
+        headers: set
+            .headers_of(record)
+            .iter()
+            .map(|h| (bytes(h.name), bytes(h.value)))
+            .collect(),
         partition: record.partition,
         timestamp_ms: record.timestamp_ms,
     };
     set.records.iter().map(copy).collect()
 }
 
-pub fn split(route: Route, content_type: &[u8], body: &[u8], options: &Options) -> Result<Vec<Stored>, Rejection> {
+pub fn split(
+    route: Route,
+    content_type: &[u8],
+    body: &[u8],
+    options: &Options,
+) -> Result<Vec<Stored>, Rejection> {
     let format = negotiate(route, Some(content_type))?;
     parse(format, Bytes::copy_from_slice(body), options).map(|set| stored(&set))
 }
@@ -75,10 +84,17 @@ pub fn check_ingest(body: &[u8]) {
     assert_eq!(values(Route::Ingest, b"application/json", body), expected);
 
     let expected = text.and_then(|text| {
-        let lines = text.split('\n').filter(|line| !line.trim_matches([' ', '\t', '\r']).is_empty());
-        lines.map(|line| serde_json::from_str(line).ok().map(as_stored)).collect()
+        let lines = text
+            .split('\n')
+            .filter(|line| !line.trim_matches([' ', '\t', '\r']).is_empty());
+        lines
+            .map(|line| serde_json::from_str(line).ok().map(as_stored))
+            .collect()
     });
-    assert_eq!(values(Route::Ingest, b"application/x-ndjson", body), expected);
+    assert_eq!(
+        values(Route::Ingest, b"application/x-ndjson", body),
+        expected
+    );
 }
 
 /// A v2 body that is taken is valid JSON; its values are stored as sent, and its keys keep their
@@ -95,7 +111,10 @@ pub fn check_v2(body: &[u8]) -> bool {
     let sent: Vec<Object> = serde_json::from_str(envelope["records"].get()).unwrap();
     assert_eq!(records.len(), sent.len());
     for (record, sent) in records.iter().zip(sent) {
-        assert_eq!(record.value, sent.get("value").and_then(|raw| as_stored(raw)));
+        assert_eq!(
+            record.value,
+            sent.get("value").and_then(|raw| as_stored(raw))
+        );
         let sent_key = sent.get("key").and_then(|raw| as_stored(raw));
         assert_eq!(record.key.is_some(), sent_key.is_some());
         if let (Some(key), Some(sent_key)) = (&record.key, sent_key) {
@@ -108,7 +127,10 @@ pub fn check_v2(body: &[u8]) -> bool {
 }
 
 pub fn all_written(count: usize) -> Results {
-    let written = |offset| Outcome::Written { partition: 0, offset };
+    let written = |offset| Outcome::Written {
+        partition: 0,
+        offset,
+    };
     Results {
         outcomes: (0..count as i64).map(written).collect(),
         ..Results::default()
@@ -116,7 +138,11 @@ pub fn all_written(count: usize) -> Results {
 }
 
 /// A v3 stream's records, the codes of its receipts, and the error that ended it.
-pub fn stream(body: &[u8], piece: usize, options: &Options) -> (Vec<Stored>, Vec<u64>, Option<Rejection>) {
+pub fn stream(
+    body: &[u8],
+    piece: usize,
+    options: &Options,
+) -> (Vec<Stored>, Vec<u64>, Option<Rejection>) {
     let (mut stream, mut records, mut codes) = (v3::Stream::default(), Vec::new(), Vec::new());
     for chunk in body.chunks(piece).map(Some).chain([None]) {
         stream.push(chunk.unwrap_or_default());
@@ -140,12 +166,27 @@ pub fn stream(body: &[u8], piece: usize, options: &Options) -> (Vec<Stored>, Vec
 /// A stream means the same however it is cut, and has a receipt for each object before any break.
 pub fn check_stream(body: &[u8], piece: usize) {
     let (records, codes, end) = stream(body, usize::MAX, &OPTIONS);
-    let (cut_records, cut_codes, cut_end) = stream(body, piece, &Options { max_records: 2, ..OPTIONS });
-    assert_eq!((&records, &codes, &end), (&cut_records, &cut_codes, &cut_end));
-    assert_eq!(records.len(), codes.iter().filter(|&&code| code == 200).count());
+    let (cut_records, cut_codes, cut_end) = stream(
+        body,
+        piece,
+        &Options {
+            max_records: 2,
+            ..OPTIONS
+        },
+    );
+    assert_eq!(
+        (&records, &codes, &end),
+        (&cut_records, &cut_codes, &cut_end)
+    );
+    assert_eq!(
+        records.len(),
+        codes.iter().filter(|&&code| code == 200).count()
+    );
     if !has_bom(body) {
         let sent = serde_json::Deserializer::from_slice(body).into_iter::<&RawValue>();
-        let objects = sent.map_while(Result::ok).take_while(|raw| raw.get().starts_with('{'));
+        let objects = sent
+            .map_while(Result::ok)
+            .take_while(|raw| raw.get().starts_with('{'));
         assert_eq!(codes.len(), objects.count());
     }
 }

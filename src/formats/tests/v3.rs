@@ -16,7 +16,10 @@ fn entries(body: &str) -> Entries {
 }
 
 fn batch(entries: &str) -> Result<Entries, Rejection> {
-    parse_batch(Bytes::from(format!(r#"{{"entries":[{entries}]}}"#)), &OPTIONS)
+    parse_batch(
+        Bytes::from(format!(r#"{{"entries":[{entries}]}}"#)),
+        &OPTIONS,
+    )
 }
 
 #[test]
@@ -49,19 +52,42 @@ fn a_lone_bad_record_gets_its_own_status() {
     for (record, expected, words) in [
         (BAD, 400, "expected a base64 string"),
         (r#"{"value":{"type":"JSON"}}"#, 400, "missing"),
-        (r#"{"value":{"type":"XML","data":1}}"#, 400, "JSON, STRING or BINARY"),
+        (
+            r#"{"value":{"type":"XML","data":1}}"#,
+            400,
+            "JSON, STRING or BINARY",
+        ),
         (r#"{"value":"plain"}"#, 400, "expected {"),
         (r#"{"id":"a"}"#, 400, "Unrecognized field: id"),
         (r#"{"timestamp":1740823200}"#, 400, "with its zone"),
-        (r#"{"timestamp":"2025-03-01T10:00:00"}"#, 400, "with its zone"),
-        (r#"{"timestamp":"1969-12-31T23:59:59.999Z"}"#, 400, "since 1970"),
+        (
+            r#"{"timestamp":"2025-03-01T10:00:00"}"#,
+            400,
+            "with its zone",
+        ),
+        (
+            r#"{"timestamp":"1969-12-31T23:59:59.999Z"}"#,
+            400,
+            "since 1970",
+        ),
         (r#"{"value":{"data":1}}"#, 422, "not built yet"),
-        (r#"{"value":{"type":"AVRO","data":1}}"#, 422, "not built yet"),
-        (r#"{"value":{"schema_id":3,"data":1}}"#, 422, "not built yet"),
+        (
+            r#"{"value":{"type":"AVRO","data":1}}"#,
+            422,
+            "not built yet",
+        ),
+        (
+            r#"{"value":{"schema_id":3,"data":1}}"#,
+            422,
+            "not built yet",
+        ),
     ] {
         let (status, receipt) = entries(record).receipts("c", "t", Ok(&all_written(0)));
         let receipt = String::from_utf8(receipt).unwrap();
-        assert!(status == expected && receipt.contains(words), "{status} {receipt}");
+        assert!(
+            status == expected && receipt.contains(words),
+            "{status} {receipt}"
+        );
     }
 }
 
@@ -106,7 +132,9 @@ fn the_status_of_several_receipts_is_true_of_them_all() {
     results.outcomes[0] = Outcome::Unknown(Cause::Unavailable);
     assert_eq!(entries.receipts("c", "t", Ok(&results)).0, 504);
     let (status, receipts) = entries.receipts("c", "t", Err(&Rejection::new(404, 40401, "gone")));
-    assert!(status == 404 && receipts.ends_with(b"\r\n{\"error_code\":40401,\"message\":\"gone\"}\r\n"));
+    assert!(
+        status == 404 && receipts.ends_with(b"\r\n{\"error_code\":40401,\"message\":\"gone\"}\r\n")
+    );
 }
 
 #[test]
@@ -123,7 +151,10 @@ fn a_batch_is_207_only_if_all_of_it_is_written() {
         "failures": [{"id": "b", "error_code": 413, "message": "too large for the topic",
             "outcome": "not_written", "retriable": false}],
     });
-    assert_eq!((status, serde_json::from_slice::<Value>(&reply).unwrap()), (422, expected));
+    assert_eq!(
+        (status, serde_json::from_slice::<Value>(&reply).unwrap()),
+        (422, expected)
+    );
 }
 
 #[test]
@@ -134,7 +165,11 @@ fn one_malformed_entry_refuses_the_batch() {
         (r#"{"id":"a b"}"#, 422, "entry 0 needs"),
         (r#"{"id":"a"},{"id":"a"}"#, 422, "repeats the id a"),
         (r#"{"id":"a","vaule":1}"#, 422, "Unrecognized field: vaule"),
-        (r#"{"id":"a"},{"id":"b","key":{"type":"BINARY","data":"!"}}"#, 400, "record 1,"),
+        (
+            r#"{"id":"a"},{"id":"b","key":{"type":"BINARY","data":"!"}}"#,
+            400,
+            "record 1,",
+        ),
     ] {
         assert_refused(batch(entries), status, words);
     }

@@ -59,7 +59,11 @@ fn scan<const LINES: bool>(text: &[u8], max_depth: usize, depth: usize) -> Optio
         tile.clear();
         for index in first..steps.min(first + STEPS) {
             let text = Planes::of(whole.get(index).unwrap_or(&padded));
-            tile.push(strings::Step { text, quotes: none, inside: none });
+            tile.push(strings::Step {
+                text,
+                quotes: none,
+                inside: none,
+            });
         }
         let (mut beyond_ascii, mut backslashes) = (none, none);
         for strings::Step { text, quotes, .. } in tile.iter_mut() {
@@ -68,10 +72,13 @@ fn scan<const LINES: bool>(text: &[u8], max_depth: usize, depth: usize) -> Optio
             *quotes = text.equal(b'"');
         }
         if utf8.is_some() || beyond_ascii.any() {
-            utf8.get_or_insert(Utf8::new(none)).check(&tile, &mut errors);
+            utf8.get_or_insert(Utf8::new(none))
+                .check(&tile, &mut errors);
         }
         if escapes.is_some() || backslashes.any() {
-            escapes.get_or_insert(Escapes::new(none)).check(&mut tile, &mut errors);
+            escapes
+                .get_or_insert(Escapes::new(none))
+                .check(&mut tile, &mut errors);
         }
         strings::find(&mut tile, &mut in_string);
 
@@ -81,7 +88,9 @@ fn scan<const LINES: bool>(text: &[u8], max_depth: usize, depth: usize) -> Optio
             unexplained = literals.check(&tile, &mut tokens, &mut errors);
         }
         if numbers.is_some() || unexplained {
-            numbers.get_or_insert(Numbers::new(none)).check(&tile, &tokens, &mut errors);
+            numbers
+                .get_or_insert(Numbers::new(none))
+                .check(&tile, &tokens, &mut errors);
         }
 
         let counted = nesting.check::<LINES, 3>(&tile, &tokens, &mut tile_marks, &mut errors)
@@ -97,5 +106,9 @@ fn scan<const LINES: bool>(text: &[u8], max_depth: usize, depth: usize) -> Optio
         count += word.count_ones() as usize;
     }
     let complete = !in_string.is_on() && nesting.depth == 0;
-    complete.then_some(Marks { bits: marks, depth, count })
+    complete.then_some(Marks {
+        bits: marks,
+        depth,
+        count,
+    })
 }

@@ -63,7 +63,8 @@ impl Nesting {
         errors: &mut Bits,
     ) -> bool {
         let mut steps = Tile::<Step<DIGITS>>::new();
-        if (self.depth | self.marked_depth) >> DIGITS != 0 || !self.count(tile, tokens, &mut steps) {
+        if (self.depth | self.marked_depth) >> DIGITS != 0 || !self.count(tile, tokens, &mut steps)
+        {
             return false;
         }
         let mut depths = self.open_arrays;
@@ -155,7 +156,8 @@ impl Nesting {
             step.in_array |= ((in_array.add(over, starts - empty) ^ over) | empty) & here;
             step.array_starts = step.array_starts - here;
         }
-        self.open_arrays = self.open_arrays & !(1 << depth) | u64::from(in_array.carries()) << depth;
+        self.open_arrays =
+            self.open_arrays & !(1 << depth) | u64::from(in_array.carries()) << depth;
     }
 
     /// A number as streams that are all ones or all zeros.

@@ -13,7 +13,12 @@ impl Literals {
 
     /// Explains the bytes of `true`, `false` and `null`. Gives whether any others are left.
     #[inline(always)]
-    pub fn check(&mut self, tile: &[strings::Step], tokens: &mut [tokens::Step], errors: &mut Bits) -> bool {
+    pub fn check(
+        &mut self,
+        tile: &[strings::Step],
+        tokens: &mut [tokens::Step],
+        errors: &mut Bits,
+    ) -> bool {
         let [after_t, after_f, after_n, after_literal] = &mut self.0;
         let mut any_unexplained = errors.with_words([0; 4]);
         for (strings::Step { text, .. }, step) in tile.iter().zip(tokens) {
@@ -58,7 +63,12 @@ impl Numbers {
     /// What is still unexplained must be the sign, point or exponent of a number.
     #[inline(always)]
     pub fn check(&mut self, tile: &[strings::Step], tokens: &[tokens::Step], errors: &mut Bits) {
-        let [after_sign_or_point, after_e, after_negation, after_minus_zero] = &mut self.shifters;
+        let [
+            after_sign_or_point,
+            after_e,
+            after_negation,
+            after_minus_zero,
+        ] = &mut self.shifters;
         let [after_fraction, after_exponent] = &mut self.adders;
         for (strings::Step { text, .. }, step) in tile.iter().zip(tokens) {
             let (starts, others, digits) = (step.scalar_starts, step.unexplained, text.digits());

@@ -52,7 +52,12 @@ impl Tokens {
     ) -> bool {
         let mut any_unexplained = errors.with_words([0; 4]);
         tokens.clear();
-        for strings::Step { text, quotes, inside } in tile {
+        for strings::Step {
+            text,
+            quotes,
+            inside,
+        } in tile
+        {
             let [b0, b1, b2, b3, b4, b5, ..] = text.0;
             let strings = *inside | *quotes;
             *errors |= (text.pair(6, 0) - b5) & *inside;
@@ -92,18 +97,36 @@ impl Tokens {
     }
 
     #[inline(always)]
-    fn check_order<const LINES: bool>(&mut self, tile: &[strings::Step], tokens: &mut [Step], errors: &mut Bits) {
+    fn check_order<const LINES: bool>(
+        &mut self,
+        tile: &[strings::Step],
+        tokens: &mut [Step],
+        errors: &mut Bits,
+    ) {
         for (&strings::Step { quotes, inside, .. }, step) in tile.iter().zip(tokens) {
-            let Step { openers, closers, commas, colons, spaces, .. } = *step;
+            let Step {
+                openers,
+                closers,
+                commas,
+                colons,
+                spaces,
+                ..
+            } = *step;
             // Names and values start after a separator or an opener, and nowhere else.
             let starts = (quotes & inside) | step.scalar_starts | openers;
-            let beginnings = if LINES { openers | step.line_feeds } else { openers };
+            let beginnings = if LINES {
+                openers | step.line_feeds
+            } else {
+                openers
+            };
             let firsts = self.after_opener.next(beginnings, spaces);
             let (filled, empty) = (firsts - closers, firsts & closers);
             *errors |= starts ^ (self.after_separator.next(commas | colons, spaces) | filled);
 
             // Past the string that may start a member comes a colon in an object, and only there.
-            let members = self.after_first_string.next(openers | commas, spaces | inside | quotes);
+            let members = self
+                .after_first_string
+                .next(openers | commas, spaces | inside | quotes);
             *errors |= colons - members;
             step.array_only |= members - colons - empty;
         }

@@ -93,9 +93,11 @@ pub struct Batch {
 
 impl Batch {
     pub fn open(common: &mut Common, expected_bytes: usize, opened: Moment) -> Self {
+        // Room is set aside on a guess only while memory is plentiful.
+        let plentiful = common.budget.room() > common.budget.limit() / 2;
+        let expected_bytes = if plentiful { expected_bytes } else { 0 };
         let slack = size_of::<Self>() + block_size(expected_bytes);
         let slack = common.budget.charge(slack).ok();
-        let expected_bytes = if slack.is_some() { expected_bytes } else { 0 };
         Self {
             blocks: Blocks::expecting(expected_bytes, &mut common.pool),
             summary: Summary {

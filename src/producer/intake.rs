@@ -165,11 +165,8 @@ impl Partition {
         let mut filled = false;
         while !picks.is_empty() {
             let Some(batch) = self.batches.back_mut().filter(|batch| !batch.sealed) else {
-                let expected = if filled {
-                    self.limits.bytes
-                } else {
-                    self.usual_bytes
-                };
+                let last = self.batches.back().filter(|_| filled);
+                let expected = last.map_or(self.usual_bytes, |full| full.bytes);
                 self.batches
                     .push_back(Batch::open(common, expected, arrival.moment));
                 continue;

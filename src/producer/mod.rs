@@ -21,6 +21,8 @@ mod partitioner;
 mod planted;
 mod sasl;
 mod settings;
+#[cfg(test)]
+mod simulation;
 mod stats;
 mod upkeep;
 mod verdict;

@@ -201,11 +201,11 @@ impl Partition {
         let mut touched = false;
         for batch in &mut self.batches {
             if among(batch) {
-                let in_doubt = match batch.doubt {
-                    Doubt::None => false,
-                    Doubt::UnlessTopicIsGone => cause != Cause::UnknownTopic,
-                    Doubt::MaybeStored => true,
-                };
+                // With the doubt gone it is rebuilt, so what fails here is never sent again.
+                if (batch.doubt, cause) == (Doubt::UnlessTopicIsGone, Cause::UnknownTopic) {
+                    batch.doubt = Doubt::None;
+                }
+                let in_doubt = batch.doubt != Doubt::None;
                 let before = batch.unresolved;
                 batch.fail(&mut common.ledger, cause, in_flight || in_doubt, &doomed);
                 touched |= batch.unresolved < before;

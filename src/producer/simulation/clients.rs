@@ -1,0 +1,208 @@
+//! Stands in for the gateway's cores: turns requests into shares and collects their receipts.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::world::World;
+use crate::budget::Account;
+use crate::outcome::Outcome;
+use crate::producer::{Cluster, LookupError, Partitioner, Query, Share, share_cost};
+use crate::records::{Header, Record, RecordSet, Span};
+
+/// The topic that refuses records without a key.
+pub const COMPACTED: &str = "compacted";
+/// The ticket for a listing of all topics.
+pub const LISTING: u64 = u64::MAX;
+
+/// What a record should be like.
+#[derive(Clone, Copy, Default)]
+pub struct Wish {
+    pub key: Option<u8>,
+    pub partition: Option<i32>,
+    pub padding: usize,
+    pub with_header: bool,
+    pub age_ms: i64,
+}
+
+pub struct Request {
+    pub topic: &'static str,
+    pub set: Arc<RecordSet>,
+    /// `None`: buffered.
+    pub timeout: Option<Duration>,
+    pub began: Instant,
+    /// When the producers got it, by both clocks, and how many they had got before.
+    pub handed_over: Option<(Instant, i64, usize)>,
+    pub refusal: Option<LookupError>,
+    pub partitions: Vec<i32>,
+    pub outcomes: Vec<Option<Outcome>>,
+    pub answered: Option<Instant>,
+}
+
+pub struct Clients {
+    pub cluster: Arc<Cluster>,
+    /// By ticket. A record's value starts with its ticket and its index.
+    pub requests: Vec<Request>,
+    pub unanswered: usize,
+    pub listing: Option<Arc<Cluster>>,
+    pub ever_forbidden: BTreeSet<&'static str>,
+    handed_over: usize,
+    partitioners: BTreeMap<&'static str, Partitioner>,
+    /// For requests that wait, and for buffered ones.
+    accounts: [Arc<Account>; 2],
+}
+
+impl Clients {
+    pub fn new(budget: &Arc<Account>) -> Self {
+        Self {
+            cluster: Arc::default(),
+            requests: Vec::new(),
+            unanswered: 0,
+            listing: None,
+            ever_forbidden: BTreeSet::new(),
+            handed_over: 0,
+            partitioners: BTreeMap::new(),
+            accounts: [
+                budget.child(budget.limit() / 4),
+                budget.child(budget.limit() / 2),
+            ],
+        }
+    }
+}
+
+impl World {
+    /// Returns the request's ticket.
+    pub fn post(
+        &mut self,
+        topic: &'static str,
+        wishes: &[Wish],
+        timeout: Option<Duration>,
+    ) -> usize {
+        let ticket = self.clients.requests.len();
+        let (mut body, mut set) = (Vec::new(), RecordSet::default());
+        for (index, wish) in wishes.iter().enumerate() {
+            let start = body.len();
+            body.extend([ticket as u32, index as u32].map(u32::to_be_bytes).concat());
+            // Noise, so that compression does not bring a record under the topic's limit.
+            body.resize(start + 8 + wish.padding, 0);
+            self.random.fill(&mut body[start + 8..]);
+            let text = set.decoded.len();
+            set.decoded.extend([b'h', wish.key.unwrap_or(0)]);
+            set.records.push(Record {
+                key: wish
+                    .key
+                    .map_or(Span::NULL, |_| Span::in_decoded(text + 1, text + 2)),
+                value: Span::in_body(start, body.len()),
+                first_header: index as u32,
+                header_count: wish.with_header.into(),
+                partition: wish.partition.unwrap_or(Record::ANY_PARTITION),
+                timestamp_ms: if wish.age_ms == 0 {
+                    Record::NOW
+                } else {
+                    self.unix_ms() - wish.age_ms
+                },
+            });
+            set.headers.push(Header {
+                name: Span::in_decoded(text, text + 1),
+                value: set.records[index].key,
+            });
+        }
+        set.body = body.into();
+        self.clients.unanswered += 1;
+        self.clients.requests.push(Request {
+            topic,
+            set: Arc::new(set),
+            timeout,
+            began: self.now,
+            handed_over: None,
+            refusal: None,
+            partitions: Vec::new(),
+            outcomes: vec![None; wishes.len()],
+            answered: None,
+        });
+        if self.clients.cluster.topics.contains_key(topic) {
+            self.hand_over(ticket, &self.clients.cluster.clone());
+        } else {
+            self.directory
+                .handle_lookup(ticket as u64, Query::Topic(topic.into()), self.now);
+        }
+        ticket
+    }
+
+    fn hand_over(&mut self, ticket: usize, cluster: &Cluster) {
+        let timestamp_ms = self.unix_ms();
+        let clients = &mut self.clients;
+        let request = &mut clients.requests[ticket];
+        let topic = &cluster.topics[request.topic];
+        let partitioner = clients
+            .partitioners
+            .entry(request.topic)
+            .or_insert(Partitioner::starting_at(0));
+        let picks = partitioner.assign(topic, &request.set, &self.settings);
+        request.partitions = picks.iter().map(|pick| pick.partition).collect();
+        request.handed_over = Some((self.now, timestamp_ms, clients.handed_over));
+        clients.handed_over += 1;
+        let count = self.producers.len();
+        for (number, producer) in self.producers.iter_mut().enumerate() {
+            let mut picks = picks.clone();
+            picks.retain(|pick| topic.owner(pick.partition, count) == number);
+            if !picks.is_empty() {
+                let account = &clients.accounts[usize::from(request.timeout.is_none())];
+                let share = Share {
+                    ticket: ticket as u64,
+                    topic: topic.clone(),
+                    set: request.set.clone(),
+                    charge: account
+                        .charge(share_cost(&request.set, &picks))
+                        .expect("the budget is spent"),
+                    picks,
+                    timestamp_ms,
+                    deadline: request.timeout.map(|timeout| self.now + timeout),
+                };
+                producer.handle_share(share, self.now);
+            }
+        }
+        let partitions = self
+            .producers
+            .iter()
+            .flat_map(|producer| &producer.partitions);
+        let held: usize = partitions.map(|(_, partition)| partition.bytes).sum();
+        let charged: usize = clients.accounts.iter().map(|account| account.used()).sum();
+        assert!(
+            held <= charged,
+            "batches hold {held} bytes, but {charged} are charged"
+        );
+    }
+
+    /// `true` if the producers were given more to do.
+    pub fn serve_clients(&mut self) -> bool {
+        for number in 0..self.producers.len() {
+            while let Some(receipt) = self.producers[number].poll_receipt() {
+                self.trace(format_args!("{receipt:?}"));
+                let request = &mut self.clients.requests[receipt.ticket as usize];
+                assert_eq!(receipt.picks.len(), receipt.outcomes.len());
+                for (pick, outcome) in receipt.picks.iter().zip(receipt.outcomes) {
+                    let earlier = request.outcomes[pick.record as usize].replace(outcome);
+                    assert_eq!(earlier, None, "a record has two outcomes");
+                }
+                if request.outcomes.iter().all(Option::is_some) {
+                    request.answered = Some(self.now);
+                    self.clients.unanswered -= 1;
+                }
+            }
+        }
+        let Some((ticket, answer)) = self.directory.poll_answer() else {
+            return false;
+        };
+        match answer {
+            _ if ticket == LISTING => self.clients.listing = answer.ok(),
+            Ok(cluster) => self.hand_over(ticket as usize, &cluster),
+            Err(refusal) => {
+                let request = &mut self.clients.requests[ticket as usize];
+                (request.refusal, request.answered) = (Some(refusal), Some(self.now));
+                self.clients.unanswered -= 1;
+            }
+        }
+        true
+    }
+}

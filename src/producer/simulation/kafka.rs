@@ -1,0 +1,348 @@
+//! A fake cluster. It reads requests with the `kafka-protocol` crate, not with our own code.
+//!
+//! It does not model SASL, transactions, unclean elections or a leader that does not know it was
+//! deposed. Its metadata can be stale, though.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use bytes::{BufMut, Bytes};
+use kafka_protocol::messages::api_versions_response::ApiVersion;
+use kafka_protocol::messages::metadata_response::{
+    MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
+};
+use kafka_protocol::messages::produce_response::{
+    BatchIndexAndErrorMessage, PartitionProduceResponse, TopicProduceResponse,
+};
+use kafka_protocol::messages::*;
+use kafka_protocol::protocol::{Decodable, Encodable, decode_request_header_from_buffer};
+use kafka_protocol::records::RecordBatchDecoder;
+
+use super::log::Log;
+use crate::producer::Compression;
+use crate::producer::compression::decompress;
+
+/// Every topic's `max.message.bytes`.
+pub const LARGEST_BATCH: usize = 2000;
+
+#[derive(Default)]
+pub struct Node {
+    pub port: u16,
+    pub dead: bool,
+    pub frozen: bool,
+    /// The controller has taken it out of the cluster.
+    pub fenced: bool,
+    pub throttle_ms: i32,
+    /// What it still believes, while it is behind: the brokers, and each topic's leaders.
+    pub stale: Option<View>,
+}
+
+#[derive(Clone)]
+pub struct View {
+    brokers: Vec<(i32, u16)>,
+    leaders: BTreeMap<String, Vec<i32>>,
+}
+
+/// One life of a topic, from creation to deletion.
+#[derive(Default)]
+pub struct FakeTopic {
+    pub name: String,
+    pub logs: Vec<Log>,
+    pub compacted: bool,
+    pub deleted: bool,
+    /// ACLs deny writing, and perhaps describing too.
+    pub forbidden: bool,
+    pub hidden: bool,
+}
+
+#[derive(Default)]
+pub struct Kafka {
+    /// By broker id.
+    pub nodes: Vec<Node>,
+    pub topics: Vec<FakeTopic>,
+    pub produce_version: i16,
+    pub metadata_version: i16,
+    /// Newer brokers refuse a producer that they do not know unless it starts at sequence 0.
+    pub wants_zero_first: bool,
+    pub first_epoch: i16,
+    pub coordinator_loading: bool,
+    pub ids_given: i64,
+}
+
+/// A request that the broker has read and not yet answered.
+pub struct Work {
+    header: RequestHeader,
+    pub until: Instant,
+    state: State,
+}
+
+enum State {
+    Done(Vec<u8>),
+    Replicating(ProduceResponse, Vec<Wait>),
+}
+
+struct Wait {
+    /// Its place in the reply.
+    entry: (usize, usize),
+    topic: usize,
+    leader_epoch: i32,
+    end: usize,
+}
+
+impl Kafka {
+    pub fn create_topic(&mut self, name: &str, partitions: usize, compacted: bool) {
+        self.topics.push(FakeTopic {
+            name: name.to_owned(),
+            compacted,
+            ..Default::default()
+        });
+        (0..partitions).for_each(|_| self.add_partition(self.topics.len() - 1));
+    }
+
+    pub fn add_partition(&mut self, topic: usize) {
+        let mut log = Log::default();
+        log.leader = (self.topics[topic].logs.len() % self.nodes.len()) as i32;
+        self.topics[topic].logs.push(log);
+    }
+
+    pub fn find(&self, name: &str) -> Option<usize> {
+        self.topics
+            .iter()
+            .position(|topic| topic.name == name && !topic.deleted)
+    }
+
+    pub fn view(&self) -> View {
+        let nodes = self.nodes.iter().zip(0..).filter(|(node, _)| !node.fenced);
+        let leaders = |topic: &FakeTopic| topic.logs.iter().map(|log| log.leader).collect();
+        let topics = self.topics.iter().filter(|topic| !topic.deleted);
+        View {
+            brokers: nodes.map(|(node, id)| (id, node.port)).collect(),
+            leaders: topics
+                .map(|topic| (topic.name.clone(), leaders(topic)))
+                .collect(),
+        }
+    }
+
+    pub fn begin(&mut self, node: usize, mut request: Bytes, now: Instant) -> Work {
+        let header = decode_request_header_from_buffer(&mut request).unwrap();
+        let (version, mut until) = (header.request_api_version, now);
+        let state = match ApiKey::try_from(header.request_api_key).unwrap() {
+            ApiKey::ApiVersions => State::Done(encode(&self.versions(), version)),
+            ApiKey::Metadata => {
+                assert!(version <= self.metadata_version);
+                let asked = MetadataRequest::decode(&mut request, version).unwrap();
+                State::Done(encode(&self.metadata(node, asked), version))
+            }
+            ApiKey::InitProducerId => {
+                InitProducerIdRequest::decode(&mut request, version).unwrap();
+                self.ids_given += 1;
+                let reply = InitProducerIdResponse::default()
+                    .with_error_code(if self.coordinator_loading { 14 } else { 0 })
+                    .with_producer_id(self.ids_given.into())
+                    .with_producer_epoch(self.first_epoch);
+                State::Done(encode(&reply, version))
+            }
+            ApiKey::Produce => {
+                assert!(version <= self.produce_version);
+                let asked = ProduceRequest::decode(&mut request, version).unwrap();
+                assert_eq!(asked.acks, -1);
+                until += Duration::from_millis(asked.timeout_ms as u64);
+                self.produce(node, asked, version)
+            }
+            other => panic!("unexpected request {other:?}"),
+        };
+        assert!(request.is_empty(), "a request has trailing bytes");
+        Work {
+            header,
+            until,
+            state,
+        }
+    }
+
+    /// The reply's frame and the throttle that it announces, unless it must wait longer for replicas.
+    pub fn finish(&mut self, node: usize, work: &mut Work, now: Instant) -> Option<(Vec<u8>, i32)> {
+        let mut throttle_ms = 0;
+        let body = match &mut work.state {
+            State::Done(body) => std::mem::take(body),
+            State::Replicating(reply, waits) => {
+                waits.retain(|wait| {
+                    let entry =
+                        &mut reply.responses[wait.entry.0].partition_responses[wait.entry.1];
+                    let topic = &mut self.topics[wait.topic];
+                    let log = &mut topic.logs[entry.index as usize];
+                    entry.error_code = match () {
+                        _ if topic.deleted => 3,
+                        _ if log.leader_epoch != wait.leader_epoch => 6,
+                        _ if log.lagging && log.committed < wait.end => 7,
+                        _ => {
+                            log.committed = log.committed.max(wait.end);
+                            if log.too_few_replicas { 20 } else { 0 }
+                        }
+                    };
+                    entry.error_code == 7
+                });
+                if !waits.is_empty() && now < work.until {
+                    return None;
+                }
+                throttle_ms = self.nodes[node].throttle_ms;
+                reply.throttle_time_ms = throttle_ms;
+                encode(reply, work.header.request_api_version)
+            }
+        };
+        let mut frame = Vec::new();
+        frame.put_i32(4 + body.len() as i32);
+        frame.put_i32(work.header.correlation_id);
+        frame.put_slice(&body);
+        Some((frame, throttle_ms))
+    }
+
+    fn versions(&self) -> ApiVersionsResponse {
+        let offers = [
+            (ApiKey::Produce, self.produce_version),
+            (ApiKey::Metadata, self.metadata_version),
+            (ApiKey::InitProducerId, 5),
+        ];
+        let offer = |(key, most)| {
+            ApiVersion::default()
+                .with_api_key(key as i16)
+                .with_max_version(most)
+        };
+        ApiVersionsResponse::default().with_api_keys(offers.map(offer).into())
+    }
+
+    fn metadata(&self, node: usize, asked: MetadataRequest) -> MetadataResponse {
+        assert!(!asked.allow_auto_topic_creation);
+        let view = self.nodes[node]
+            .stale
+            .clone()
+            .unwrap_or_else(|| self.view());
+        let broker = |&(id, port): &(i32, u16)| {
+            MetadataResponseBroker::default()
+                .with_node_id(id.into())
+                .with_host("kafka".into())
+                .with_port(port.into())
+        };
+        let partition = |(&leader, index): (&i32, i32)| {
+            MetadataResponsePartition::default()
+                .with_partition_index(index)
+                .with_leader_id(leader.into())
+        };
+        let topic = |name: TopicName| {
+            let hidden = self.find(&name).is_some_and(|at| self.topics[at].hidden);
+            let reply = MetadataResponseTopic::default();
+            let reply = match view.leaders.get(name.as_str()) {
+                _ if hidden => reply.with_error_code(29),
+                None => reply.with_error_code(3),
+                Some(leaders) => {
+                    reply.with_partitions(leaders.iter().zip(0..).map(partition).collect())
+                }
+            };
+            reply.with_name(Some(name))
+        };
+        let names: Vec<TopicName> = match asked.topics {
+            Some(topics) => topics.into_iter().flat_map(|topic| topic.name).collect(),
+            None => view
+                .leaders
+                .keys()
+                .map(|name| TopicName(name.clone().into()))
+                .collect(),
+        };
+        MetadataResponse::default()
+            .with_cluster_id(Some("simulated".into()))
+            .with_brokers(view.brokers.iter().map(broker).collect())
+            .with_topics(names.into_iter().map(topic).collect())
+    }
+
+    fn produce(&mut self, node: usize, asked: ProduceRequest, version: i16) -> State {
+        let (mut reply, mut waits) = (ProduceResponse::default(), Vec::new());
+        for data in asked.topic_data {
+            let topic = self.find(&data.name);
+            let mut entries = Vec::new();
+            // Replies do not keep the request's order.
+            for batch in data.partition_data.into_iter().rev() {
+                let mut entry = PartitionProduceResponse::default()
+                    .with_index(batch.index)
+                    .with_base_offset(-1);
+                match self.append(node, topic, batch.records.unwrap(), &mut entry) {
+                    Ok((topic, leader_epoch, end)) => {
+                        let entry = (reply.responses.len(), entries.len());
+                        waits.push(Wait {
+                            entry,
+                            topic,
+                            leader_epoch,
+                            end,
+                        });
+                    }
+                    Err(87) if version < 8 => {
+                        (entry.error_code, entry.record_errors) = (2, Vec::new())
+                    }
+                    Err(error) => entry.error_code = error,
+                }
+                entries.push(entry);
+            }
+            let answer = TopicProduceResponse::default().with_name(data.name);
+            reply
+                .responses
+                .push(answer.with_partition_responses(entries));
+        }
+        State::Replicating(reply, waits)
+    }
+
+    /// Checks in Kafka's order, so a refusal says nothing about an earlier attempt.
+    fn append(
+        &mut self,
+        node: usize,
+        topic: Option<usize>,
+        mut batch: Bytes,
+        entry: &mut PartitionProduceResponse,
+    ) -> Result<(usize, i32, usize), i16> {
+        let at = topic.ok_or(3i16)?;
+        let topic = &mut self.topics[at];
+        let log = topic.logs.get_mut(entry.index as usize).ok_or(3i16)?;
+        let refusals = [
+            (topic.forbidden, 29),
+            (log.leader != node as i32, 6),
+            (log.too_few_replicas, 19),
+            (batch.len() > LARGEST_BATCH, 10),
+        ];
+        if let Some((_, error)) = refusals.into_iter().find(|(applies, _)| *applies) {
+            return Err(error);
+        }
+        let inflate = |bytes: &mut Bytes, codec| {
+            Ok(Bytes::from(
+                decompress(Compression::ALL[codec as usize], bytes.to_vec()).unwrap(),
+            ))
+        };
+        let decoded = RecordBatchDecoder::decode_with_custom_compression(&mut batch, Some(inflate));
+        let records = decoded.unwrap().records;
+        assert!(batch.is_empty(), "more than one batch for a partition");
+        assert!(
+            records
+                .iter()
+                .zip(0..)
+                .all(|(record, place)| record.offset == place)
+        );
+        for record in records
+            .iter()
+            .filter(|record| topic.compacted && record.key.is_none())
+        {
+            let culprit = BatchIndexAndErrorMessage::default();
+            entry
+                .record_errors
+                .push(culprit.with_batch_index(record.offset as i32));
+        }
+        if !entry.record_errors.is_empty() {
+            return Err(87);
+        }
+        let count = records.len();
+        let offset = log.append(records, self.wants_zero_first)?;
+        entry.base_offset = offset as i64;
+        Ok((at, log.leader_epoch, offset + count))
+    }
+}
+
+fn encode(message: &impl Encodable, version: i16) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    message.encode(&mut bytes, version).unwrap();
+    bytes
+}

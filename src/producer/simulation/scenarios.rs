@@ -1,0 +1,351 @@
+//! Scripted runs, for what must happen in time and not merely without harm.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use super::clients::{COMPACTED, LISTING, Wish};
+use super::faults::Fault::*;
+use super::world::{Event, World, ms};
+use crate::outcome::Cause::*;
+use crate::outcome::Outcome::{self, *};
+use crate::producer::{Health, LookupError, Query, Settings};
+
+const DEADLINE: Option<Duration> = Some(Duration::from_secs(30));
+
+/// Default settings, one producer, and a topic `t` that has been written to.
+fn warm(brokers: usize, partitions: usize) -> World {
+    let mut world = World::new(1, Settings::default(), brokers, 1);
+    world.kafka.create_topic("t", partitions, false);
+    let everywhere: Vec<Wish> = (0..partitions as i32).map(to).collect();
+    world.post("t", &everywhere, DEADLINE);
+    world.settle();
+    world
+}
+
+fn to(partition: i32) -> Wish {
+    Wish {
+        partition: Some(partition),
+        ..Default::default()
+    }
+}
+
+impl World {
+    fn outcomes(&self, ticket: usize) -> Vec<Outcome> {
+        self.clients.requests[ticket]
+            .outcomes
+            .iter()
+            .flatten()
+            .copied()
+            .collect()
+    }
+
+    /// Posts a request, and returns its outcomes so far after `millis`.
+    fn within(&mut self, millis: u64, topic: &'static str, wishes: &[Wish]) -> Vec<Outcome> {
+        let ticket = self.post(topic, wishes, DEADLINE);
+        self.run_for(ms(millis));
+        self.outcomes(ticket)
+    }
+}
+
+#[test]
+fn a_brokers_partitions_leave_in_one_request_when_the_first_is_due() {
+    let mut world = warm(1, 8);
+    let before = world.stats.produce_requests.load(Relaxed);
+    for partition in 0..4 {
+        assert_eq!(world.within(1, "t", &[to(partition)]), []);
+    }
+    assert_eq!(world.stats.produce_requests.load(Relaxed), before);
+    assert!(world.settle() < ms(6));
+    assert_eq!(world.stats.produce_requests.load(Relaxed), before + 1);
+}
+
+#[test]
+fn a_batch_does_not_linger_when_full_or_told_not_to() {
+    let settings = Settings {
+        linger: ms(10_000),
+        batch_records: 3,
+        ..Default::default()
+    };
+    let mut world = World::new(1, settings, 1, 1);
+    world.kafka.create_topic("t", 1, false);
+    assert_eq!(world.within(100, "t", &[to(0); 4]), []);
+    assert_eq!(world.kafka.topics[0].logs[0].committed, 3);
+    world.producers[0].stop_lingering();
+    assert!(world.settle() < ms(10));
+    world.audit();
+}
+
+#[test]
+fn bad_records_fail_alone_and_promptly() {
+    let mut world = warm(1, 1);
+    world.kafka.create_topic(COMPACTED, 1, true);
+    let good = Wish {
+        key: Some(1),
+        ..Default::default()
+    };
+    let large = Wish {
+        padding: 40_000,
+        ..good
+    };
+    let written = |offset| Written {
+        partition: 0,
+        offset,
+    };
+    assert_eq!(
+        world.within(
+            100,
+            COMPACTED,
+            &[good, large, good, Wish::default(), to(1), good]
+        ),
+        [
+            written(0),
+            NotWritten(TooLarge),
+            written(1),
+            NotWritten(InvalidRecord),
+            NotWritten(UnknownPartition),
+            written(2)
+        ]
+    );
+    world.audit();
+}
+
+#[test]
+fn a_lagging_partition_holds_up_no_other_and_takes_only_its_share() {
+    let mut world = warm(1, 2);
+    world.inflict(LagReplicas("t", 0, true));
+    let stuck = world.post("t", &[to(0)], DEADLINE);
+    world.run_for(ms(600));
+    let heavy = Wish {
+        padding: 1500,
+        ..Default::default()
+    };
+    let mut refused = 0;
+    for _ in 0..100 {
+        let outcomes = world.within(
+            15,
+            "t",
+            &[Wish {
+                partition: Some(0),
+                ..heavy
+            }],
+        );
+        refused += usize::from(outcomes == [NotWritten(Backlog)]);
+        let keyless = world.within(15, "t", &[heavy]);
+        assert!(
+            matches!(keyless[..], [Written { partition: 1, .. }]),
+            "{keyless:?}"
+        );
+    }
+    assert!((70..90).contains(&refused), "{refused}");
+    assert_eq!(world.stats.broker_connections.load(Relaxed), 3);
+    let promised = world.post("t", &[to(0)], None);
+    world.run_for(ms(31_000));
+    assert_eq!(world.outcomes(stuck), [Unknown(TooFewReplicas)]);
+    assert_eq!(world.outcomes(stuck + 1), [NotWritten(TooFewReplicas)]);
+    world.inflict(LagReplicas("t", 0, false));
+    world.settle();
+    assert!(matches!(world.outcomes(promised)[..], [Written { .. }]));
+    world.audit();
+}
+
+#[test]
+fn keyless_records_avoid_a_frozen_broker_until_it_thaws() {
+    let mut world = warm(2, 2);
+    world.inflict(Freeze(0, true));
+    world.post("t", &[to(0)], DEADLINE);
+    world.run_for(ms(1600));
+    let partitions_used = |world: &mut World| {
+        let outcomes = (0..120).flat_map(|_| {
+            world.within(
+                300,
+                "t",
+                &[Wish {
+                    padding: 1500,
+                    ..Default::default()
+                }],
+            )
+        });
+        outcomes.fold([0; 2], |mut used, outcome| {
+            let Written { partition, .. } = outcome else {
+                panic!("{outcome:?}")
+            };
+            used[partition as usize] += 1;
+            used
+        })
+    };
+    assert_eq!(partitions_used(&mut world), [0, 120]);
+    assert!(world.directory.health().reachable);
+    world.inflict(Freeze(0, false));
+    assert!(partitions_used(&mut world)[0] > 30);
+    world.audit();
+}
+
+#[test]
+fn a_throttle_longer_than_the_request_timeout_is_no_failure() {
+    let mut world = warm(1, 1);
+    world.inflict(Throttle(0, 15_000));
+    assert!(matches!(
+        world.within(20, "t", &[to(0)])[..],
+        [Written { .. }]
+    ));
+    assert!(matches!(
+        world.within(15_020, "t", &[to(0)])[..],
+        [Written { .. }]
+    ));
+    assert_eq!(world.stats.connection_failures.load(Relaxed), 0);
+}
+
+#[test]
+fn buffered_records_outlast_an_outage_and_a_move_of_every_broker() {
+    let mut world = warm(3, 3);
+    (0..3).for_each(|node| world.inflict(Kill(node)));
+    world.run_for(ms(100));
+    let buffered = world.post("t", &[to(0), to(1), to(2)], None);
+    assert_eq!(
+        world.within(400_000, "t", &[to(0)]),
+        [NotWritten(Unavailable)]
+    );
+    (0..3).for_each(|node| {
+        world.inflict(Restart {
+            node,
+            new_address: true,
+        })
+    });
+    assert!(world.settle() < ms(2500));
+    assert_eq!(
+        world.outcomes(buffered),
+        [0, 1, 2].map(|partition| Written {
+            partition,
+            offset: 1
+        })
+    );
+}
+
+#[test]
+fn a_deleted_topic_is_reported_promptly_and_works_again_when_recreated() {
+    let mut world = warm(1, 1);
+    world.inflict(Delete("t"));
+    assert_eq!(
+        world.within(1000, "t", &[to(0)]),
+        [NotWritten(UnknownTopic)]
+    );
+    world.inflict(Create("t", 1));
+    assert_eq!(
+        world.within(200, "t", &[to(0)]),
+        [Written {
+            partition: 0,
+            offset: 0
+        }]
+    );
+}
+
+#[test]
+fn an_unused_topic_is_forgotten_and_its_numbers_are_not_used_again() {
+    let mut world = warm(1, 1);
+    world.run_for(ms(320_000));
+    assert!(world.clients.cluster.topics.is_empty() && world.producers[0].partitions.is_empty());
+    assert_eq!(world.stats.broker_connections.load(Relaxed), 1);
+    assert_eq!(
+        world.within(50, "t", &[to(0)]),
+        [Written {
+            partition: 0,
+            offset: 1
+        }]
+    );
+    world.audit();
+}
+
+#[test]
+fn a_lookup_allows_for_a_brokers_lag_and_still_says_unknown_promptly() {
+    let mut world = warm(1, 1);
+    world.schedule(world.now + ms(150), Event::Fault(Create("new", 1)));
+    let tickets = ["new", "typo", "no spaces"].map(|topic| world.post(topic, &[to(0)], DEADLINE));
+    assert!(world.settle() < ms(300));
+    let refusals = tickets.map(|ticket| world.clients.requests[ticket].refusal);
+    assert_eq!(
+        refusals,
+        [None, Some(LookupError::Unknown), Some(LookupError::Invalid)]
+    );
+
+    world.inflict(Freeze(0, true));
+    let ticket = world.post("other", &[to(0)], DEADLINE);
+    world.settle();
+    let request = &world.clients.requests[ticket];
+    assert_eq!(request.refusal, Some(LookupError::Unavailable));
+    assert!(request.answered <= Some(request.began + ms(3000)));
+}
+
+#[test]
+fn made_up_names_are_bounded_and_leave_nothing_behind() {
+    let mut world = warm(1, 1);
+    let before = world.stats.metadata_requests.load(Relaxed);
+    let tickets: Vec<usize> = (0..1100)
+        .map(|n| world.post(format!("x{n}").leak(), &[to(0)], DEADLINE))
+        .collect();
+    assert!(matches!(
+        world.within(15, "t", &[to(0)])[..],
+        [Written { .. }]
+    ));
+    world.settle();
+    let busy =
+        |ticket: &&usize| world.clients.requests[**ticket].refusal == Some(LookupError::Busy);
+    assert_eq!(tickets.iter().filter(busy).count(), 1100 - 1024);
+    assert!(world.stats.metadata_requests.load(Relaxed) - before <= 11);
+    assert_eq!(world.clients.cluster.topics.len(), 1);
+    assert!(world.clients.cluster.lost.is_empty());
+}
+
+#[test]
+fn a_listing_does_not_make_its_topics_followed() {
+    let mut world = warm(1, 1);
+    world.inflict(Create("other", 2));
+    world
+        .directory
+        .handle_lookup(LISTING, Query::AllTopics, world.now);
+    world.run_for(ms(50));
+    assert_eq!(
+        world.clients.listing.take().unwrap().topics["other"]
+            .partitions
+            .len(),
+        2
+    );
+    assert_eq!(world.clients.cluster.topics.len(), 1);
+}
+
+#[test]
+fn health_follows_the_cluster_within_five_seconds() {
+    let mut world = World::new(1, Settings::default(), 3, 2);
+    let state = |world: &World| {
+        let Health {
+            contacted,
+            reachable,
+        } = world.directory.health();
+        (
+            contacted,
+            reachable,
+            world.stats.unready_producers.load(Relaxed),
+        )
+    };
+    (0..3).for_each(|node| world.inflict(Kill(node)));
+    world.run_for(ms(10_000));
+    assert_eq!(state(&world), (false, false, 2));
+    (0..3).for_each(|node| {
+        world.inflict(Restart {
+            node,
+            new_address: false,
+        })
+    });
+    world.run_for(ms(1500));
+    assert_eq!(state(&world), (true, true, 0));
+    for node in 0..3 {
+        world.inflict(Freeze(node, true));
+        for _ in 0..80 {
+            world.run_for(ms(100));
+            assert_eq!(state(&world), (true, true, 0), "one frozen broker of three");
+        }
+        world.inflict(Freeze(node, false));
+    }
+    (0..3).for_each(|node| world.inflict(Freeze(node, true)));
+    world.run_for(ms(5000));
+    assert_eq!(state(&world), (true, false, 0));
+}

@@ -1,0 +1,298 @@
+package ringgate.client;
+
+import static java.nio.charset.StandardCharsets.UTF_8;
+
+import java.time.Duration;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.locks.Condition;
+import java.util.concurrent.locks.ReentrantLock;
+import java.util.function.BooleanSupplier;
+
+/**
+ * A bounded queue of records, and daemon threads that send it in compressed batches, resend what
+ * failed and keep each key's order. Share one among all threads, and close it before the JVM ends.
+ *
+ * <pre>{@code
+ * try (Client client = new Client(new Config("http://127.0.0.1:8082"))) {
+ *     client.send("orders", "user-7", Value.json("{\"item\":\"tea\"}"));
+ * }
+ * }</pre>
+ */
+public final class Client implements AutoCloseable {
+    /**
+     * The header by which consumers can drop repeats: {@code PRODUCER_ID:RUN:SEQUENCE} in ASCII.
+     * {@code RUN} is random for each client, so a restarted producer is not mistaken for a repeat.
+     * {@code SEQUENCE} is a decimal number that rises with each record, and stays the same in a resend.
+     */
+    public static final String SEQUENCE_HEADER = "ringgate-sequence";
+
+    private static final Duration DEFAULT_CLOSE = Duration.ofSeconds(30);
+    private static final int LONGEST_TOPIC = 249;
+
+    /** A thread that is completing futures, and the first sequence number among them. */
+    private record HandOver(Thread thread, long first) {}
+
+    private final long started = System.nanoTime();
+    private final Config config;
+    private final Transport transport;
+    private final ReentrantLock lock = new ReentrantLock();
+
+    /** Senders wait here for something to send. */
+    private final Condition work = lock.newCondition();
+
+    /** Callers wait here for room, or for a flush to end. */
+    private final Condition progress = lock.newCondition();
+
+    private final Queue queue;
+    private final List<HandOver> handOvers = new ArrayList<>();
+    private boolean accepting = true;
+    private boolean running = true;
+
+    /**
+     * Starts the threads. It makes no connection yet.
+     *
+     * @param config the settings, which are copied
+     */
+    public Client(Config config) {
+        this.config = config.checkedCopy();
+        queue = new Queue(this.config);
+        transport = new Transport(this.config, this::now, task -> daemon("ringgate-deadlines", task));
+        for (int i = 0; i < this.config.inFlight; i++) {
+            daemon("ringgate-sender-" + i, this::runSender).start();
+        }
+    }
+
+    /**
+     * Queues a record. It does no I/O, and waits only if {@link Config#waitWhenFull} says so.
+     *
+     * <p>If the queue is full, the client is closed, or the topic or JSON is malformed, the future
+     * has failed already, and {@link Report#refused} counts it. Other futures complete on a sender's
+     * thread: give slow callbacks an executor. Cancelling a future does not stop its record.
+     *
+     * @param topic the topic
+     * @param key stored as UTF-8, on the partition where Kafka's Java producer puts it; or null
+     * @param value the value
+     * @param headers any headers
+     * @return where the record was written, or a {@link Failure}
+     */
+    public CompletableFuture<Written> send(String topic, String key, Value value, Header... headers) {
+        return send(topic, key == null ? null : key.getBytes(UTF_8), Format.JSON, value, headers);
+    }
+
+    /**
+     * Like {@link #send}, for a key of any bytes.
+     *
+     * @param topic the topic
+     * @param key copied, so the caller may use the array again
+     * @param value the value
+     * @param headers any headers
+     * @return where the record was written, or a {@link Failure}
+     */
+    public CompletableFuture<Written> sendWithBinaryKey(String topic, byte[] key, Value value, Header... headers) {
+        return send(topic, key.clone(), Format.BINARY, value, headers);
+    }
+
+    /**
+     * Sends what is queued now, and waits for its results. Records that are still {@link
+     * Report#pending} at the end stay on their way. An interrupt ends the wait early.
+     *
+     * @param timeout the longest wait
+     * @return the counts since the client started
+     */
+    public Report flush(Duration timeout) {
+        lock.lock();
+        try {
+            long end = queue.hurry();
+            hurry(Config.nanos(timeout), () -> queue.hasAnyBefore(end) || isHandingOverBefore(end));
+            return queue.ledger.report(queue.countBefore(end));
+        } finally {
+            lock.unlock();
+        }
+    }
+
+    /**
+     * Refuses new records, flushes, fails what is left and stops the threads. Every future is then
+     * complete, unless it waits behind a callback that outlasts the timeout by more than a second.
+     *
+     * @param timeout the longest wait for delivery
+     * @return the counts since the client started
+     */
+    public Report close(Duration timeout) {
+        lock.lock();
+        try {
+            accepting = false;
+            progress.signalAll();
+            flush(timeout);
+            running = false;
+            queue.abandon();
+            transport.abort();
+            handOver();
+            // Wakes the senders too, which then end.
+            hurry(Config.nanos(Duration.ofSeconds(1)), () -> isHandingOverBefore(Long.MAX_VALUE));
+            return report();
+        } finally {
+            lock.unlock();
+        }
+    }
+
+    /** Closes with a timeout of 30 seconds, and logs a warning if that leaves records behind. */
+    @Override
+    public void close() {
+        Report before = report();
+        Report after = close(DEFAULT_CLOSE);
+        if (after.notWritten() + after.unknown() > before.notWritten() + before.unknown()) {
+            System.getLogger(Client.class.getName())
+                    .log(System.Logger.Level.WARNING, "closed with records undelivered: " + after);
+        }
+    }
+
+    /** {@return the counters as they stand} */
+    public Report report() {
+        lock.lock();
+        try {
+            return queue.ledger.report(queue.ledger.pending);
+        } finally {
+            lock.unlock();
+        }
+    }
+
+    private CompletableFuture<Written> send(String topic, byte[] key, Format keyFormat, Value value, Header[] headers) {
+        if (!isTopicName(topic)) {
+            return refuse(Cause.INVALID, '"' + topic + "\" is not a topic name: use 1 to 249 letters, digits, '.', '_' and '-'");
+        }
+        Entry entry;
+        try {
+            entry = new Entry(key, value.bytes, headers, value.format().atLeast(keyFormat));
+        } catch (Json.Malformed malformed) {
+            return refuse(Cause.INVALID, malformed.getMessage());
+        }
+        if (entry.size > config.queueBytes) {
+            return refuse(Cause.INVALID, "the record is larger than the queue");
+        }
+        lock.lock();
+        try {
+            if (!queue.hasRoom(entry) && config.waitWhenFullNanos > 0) {
+                hurry(config.waitWhenFullNanos, () -> accepting && !queue.hasRoom(entry));
+            }
+            if (!accepting) {
+                return refuse(Cause.CLOSED, "the client is closed");
+            } else if (!queue.hasRoom(entry)) {
+                return refuse(Cause.QUEUE_FULL, "the queue is full");
+            } else if (queue.push(topic, entry, now())) {
+                work.signal();
+            }
+            return entry.future;
+        } finally {
+            lock.unlock();
+        }
+    }
+
+    private CompletableFuture<Written> refuse(Cause cause, String reason) {
+        lock.lock();
+        queue.ledger.refused++;
+        lock.unlock();
+        return CompletableFuture.failedFuture(new Failure(Outcome.NOT_WRITTEN, cause, reason));
+    }
+
+    /** Kafka's rule, which also makes the name safe in a URL. */
+    private static boolean isTopicName(String topic) {
+        for (int i = 0; i < topic.length(); i++) {
+            char each = topic.charAt(i);
+            if (!(each < 128 && Character.isLetterOrDigit(each) || each == '.' || each == '_' || each == '-')) {
+                return false;
+            }
+        }
+        return !topic.isEmpty() && topic.length() <= LONGEST_TOPIC && !topic.equals(".") && !topic.equals("..");
+    }
+
+    /** A callback that flushes or closes must not wait for itself. */
+    private boolean isHandingOverBefore(long sequence) {
+        return handOvers.stream().anyMatch(each -> each.first < sequence && each.thread != Thread.currentThread());
+    }
+
+    /** Ends all lingering, then waits while {@code unfinished} holds. */
+    private void hurry(long timeoutNanos, BooleanSupplier unfinished) {
+        queue.hurry();
+        work.signalAll();
+        try {
+            for (long left = timeoutNanos; left > 0 && unfinished.getAsBoolean(); ) {
+                left = progress.awaitNanos(left);
+            }
+        } catch (InterruptedException interrupted) {
+            Thread.currentThread().interrupt();
+        }
+    }
+
+    private void runSender() {
+        lock.lock();
+        try {
+            while (running) {
+                Queue.Next next = queue.next(now());
+                if (queue.ledger.hasSettled()) {
+                    handOver();
+                } else if (next.lane() != null) {
+                    sendBatch(next.lane());
+                } else {
+                    sleepUntil(next.sleepUntil());
+                }
+            }
+        } finally {
+            lock.unlock();
+        }
+    }
+
+    private void sendBatch(Lane lane) {
+        List<Entry> entries = lane.take();
+        queue.ledger.requests++;
+        // Another sender takes over the timers, and any other batch that is due.
+        work.signal();
+        lock.unlock();
+        Answer answer;
+        try {
+            answer = transport.post(lane.topic, entries);
+        } finally {
+            lock.lock();
+        }
+        lane.finish(answer, now());
+        handOver();
+    }
+
+    private void sleepUntil(long time) {
+        try {
+            work.awaitNanos(time - now());
+        } catch (InterruptedException byCallback) {
+            // Only close ends a sender.
+        }
+    }
+
+    /** Completes futures outside the lock, so that {@code send} never waits for their callbacks. */
+    private void handOver() {
+        List<Ledger.Settled> settled = queue.ledger.takeSettled();
+        long first = settled.stream().mapToLong(each -> each.entry().sequence).min().orElse(Long.MAX_VALUE);
+        HandOver mine = new HandOver(Thread.currentThread(), first);
+        handOvers.add(mine);
+        // Callbacks may be slow, so others take the room and the work that there is now.
+        progress.signalAll();
+        work.signal();
+        lock.unlock();
+        try {
+            settled.forEach(Ledger.Settled::complete);
+        } finally {
+            lock.lock();
+            handOvers.remove(mine);
+            progress.signalAll();
+        }
+    }
+
+    private long now() {
+        return System.nanoTime() - started;
+    }
+
+    private static Thread daemon(String name, Runnable task) {
+        Thread thread = new Thread(task, name);
+        thread.setDaemon(true);
+        return thread;
+    }
+}

@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
-use std::thread;
+use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
 
 use crate::config::FOREVER;
@@ -36,8 +36,16 @@ struct State {
     queue: Queue,
     accepting: bool,
     running: bool,
-    /// The first sequence number of each group of results that a thread is handing over.
-    handing_over: Vec<u64>,
+    /// The threads that are completing futures, each with the first sequence number among them.
+    handing_over: Vec<(ThreadId, u64)>,
+}
+
+impl State {
+    /// A waker that drops the client must not wait for itself.
+    fn is_handing_over_before(&self, sequence: u64) -> bool {
+        let mut others = self.handing_over.iter();
+        others.any(|&(thread, first)| first < sequence && thread != thread::current().id())
+    }
 }
 
 type Guard<'a> = MutexGuard<'a, State>;
@@ -123,7 +131,7 @@ impl Client {
         let mut state = self.shared.lock();
         let end = state.queue.hurry();
         let state = self.shared.hurry(state, timeout, |state| {
-            state.queue.pending_before(end) > 0 || state.handing_over.iter().any(|&it| it < end)
+            state.queue.pending_before(end) > 0 || state.is_handing_over_before(end)
         });
         Report {
             pending: state.queue.pending_before(end),
@@ -144,7 +152,9 @@ impl Client {
         state.queue.abandon();
         let state = shared.hand_over(state);
         // Wakes the senders too, which then end.
-        let state = shared.hurry(state, FOREVER, |state| !state.handing_over.is_empty());
+        let state = shared.hurry(state, FOREVER, |state| {
+            state.is_handing_over_before(u64::MAX)
+        });
         let report = state.queue.report();
         drop(state);
         shared.transport.abort();
@@ -218,13 +228,13 @@ impl Shared {
         let Some(first) = settled.iter().map(|it| it.sequence).min() else {
             return state;
         };
-        state.handing_over.push(first);
+        state.handing_over.push((thread::current().id(), first));
         drop(state);
         for it in settled {
             it.slot.complete(it.result);
         }
         let mut state = self.lock();
-        state.handing_over.retain(|&it| it != first);
+        state.handing_over.retain(|it| it.1 != first);
         self.progress.notify_all();
         state
     }

@@ -1,1 +1,15 @@
-//! Tests of clients.
+//! The Rust and Java libraries and `ringgate send`, through a real gateway into real Kafka.
+
+mod faults;
+mod library;
+mod records;
+mod relay;
+mod send;
+mod stage;
+
+#[test]
+fn the_docs_show_the_examples_that_are_packaged_and_run() {
+    let docs = include_str!("../../../docs/clients.md");
+    assert!(docs.contains(include_str!("../../../clients/rust/examples/orders.rs")));
+    assert!(docs.contains(include_str!("../../../clients/java/examples/Orders.java")));
+}

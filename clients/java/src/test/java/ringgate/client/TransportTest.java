@@ -1,0 +1,60 @@
+package ringgate.client;
+
+import static java.nio.charset.StandardCharsets.UTF_8;
+import static org.junit.jupiter.api.Assertions.assertEquals;
+import static org.junit.jupiter.api.Assertions.assertThrows;
+
+import com.sun.net.httpserver.HttpServer;
+import java.io.IOException;
+import java.io.OutputStream;
+import java.net.InetAddress;
+import java.net.InetSocketAddress;
+import java.net.ServerSocket;
+import java.time.Duration;
+import java.util.concurrent.CompletionException;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.Timeout;
+
+/** What proxies do and a gateway does not. The scenarios in tests/real/clients cover the rest. */
+@Timeout(120)
+class TransportTest {
+    private static final InetSocketAddress ANY_PORT = new InetSocketAddress("127.0.0.1", 0);
+
+    @Test
+    void chunkedAnswersAreReadAndACallbackMayClose() throws IOException {
+        HttpServer server = HttpServer.create(ANY_PORT, 0);
+        server.createContext("/prefix/topics/t", exchange -> {
+            exchange.getRequestBody().readAllBytes();
+            exchange.sendResponseHeaders(200, 0);
+            try (OutputStream out = exchange.getResponseBody()) {
+                out.write("{\"offsets\":[{\"partition\":3,".getBytes(UTF_8));
+                out.flush();
+                out.write("\"offset\":7}]}".getBytes(UTF_8));
+            }
+        });
+        server.start();
+        try (Client client = new Client(new Config(url(server.getAddress().getPort()) + "/prefix/").keepAlive(true))) {
+            assertEquals(new Written(3, 7, null), client.send("t", null, Value.NULL).join());
+            var closed = client.send("t", null, Value.NULL).thenApply(written -> client.close(Duration.ofHours(1)));
+            assertEquals(2, closed.join().written());
+        } finally {
+            server.stop(0);
+        }
+    }
+
+    @Test
+    void aWriteThatStallsIsBrokenOff() throws IOException {
+        try (ServerSocket deaf = new ServerSocket(0, 1, InetAddress.getByName("127.0.0.1"))) {
+            Config config = new Config(url(deaf.getLocalPort())).compress(false).resendUnknown(false);
+            try (Client client = new Client(config.requestTimeout(Duration.ofSeconds(2)))) {
+                var delivery = client.send("t", null, Value.text("x".repeat(16 << 20)));
+                Failure failure = (Failure) assertThrows(CompletionException.class, delivery::join).getCause();
+                assertEquals(Cause.UNCONFIRMED, failure.kind());
+            }
+        }
+    }
+
+    private static String url(int port) {
+        return "http://127.0.0.1:" + port;
+    }
+}

@@ -1,0 +1,88 @@
+//! Tells an input's format from its name and its first line, so that a slow pipe is not held up.
+
+use std::io::{self, BufRead, Read};
+
+use anyhow::ensure;
+use serde::de::IgnoredAny;
+
+use super::{BOM, Format};
+use crate::send::input::Stream;
+
+const LOOKAHEAD: usize = 1 << 20;
+/// zstd, xz, zip and bzip2, which would otherwise pass for lines of text.
+const ARCHIVES: [&[u8]; 4] = [b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"PK\x03\x04", b"BZh91AY"];
+
+/// Returns the format and the byte that ends lines. What it had to read is left in `head`.
+pub fn layout(
+    stream: &mut Stream,
+    head: &mut Vec<u8>,
+    name: &str,
+    given: Option<Format>,
+) -> anyhow::Result<(Format, u8)> {
+    if given == Some(Format::Json) {
+        stream.by_ref().take(BOM.len() as u64).read_to_end(head)?;
+        if head == BOM {
+            head.clear();
+        }
+        return Ok((Format::Json, b'\n'));
+    }
+    read_a_line(stream, head)?;
+    // Among line feeds a lone carriage return is part of its line, as a progress bar's is.
+    let line_end = match head.contains(&b'\r') && !head.contains(&b'\n') {
+        true => b'\r',
+        false => b'\n',
+    };
+    if let Some(format) = given {
+        return Ok((format, line_end));
+    }
+    ensure!(
+        !head.contains(&0) && !ARCHIVES.iter().any(|magic| head.starts_with(magic)),
+        "this is neither text nor gzip: unpack it or convert it to UTF-8, \
+         or use --format text to send its lines as they are"
+    );
+
+    let name = name.to_ascii_lowercase();
+    let extension = name.trim_end_matches(".gz").rsplit_once('.');
+    let extension = extension.map_or("", |(_, extension)| extension);
+    let text = head.trim_ascii_start();
+    let line = text.split(|&byte| byte == line_end).next().unwrap_or(text);
+    let parsed = serde_json::from_slice::<IgnoredAny>(line);
+    let is_unfinished = parsed.as_ref().is_err_and(|error| error.is_eof());
+    let format = match line {
+        _ if matches!(extension, "ndjson" | "jsonl") => Format::Ndjson,
+        [b'[', ..] if parsed.is_ok() => {
+            // Only a second line tells one array from an array on each line.
+            let has_more = !text[line.len()..].trim_ascii().is_empty();
+            match has_more || read_a_line(stream, head)? {
+                true => Format::Ndjson,
+                false => Format::Json,
+            }
+        }
+        [b'[' | b'{', ..] if is_unfinished => Format::Json,
+        // A broken array, unlike a log line such as `[INFO] ready` or `[2030-01-01] ready`.
+        [b'[', rest @ ..] if matches!(rest.trim_ascii_start(), [b'{' | b'[' | b'"', ..]) => {
+            Format::Json
+        }
+        [b'[', ..] if extension == "json" => Format::Json,
+        [b'{', ..] => Format::Ndjson,
+        _ if extension == "json" => Format::Ndjson,
+        _ => Format::Text,
+    };
+    Ok((format, line_end))
+}
+
+/// Reads past blank lines and one more, within the lookahead. Returns whether there was one.
+fn read_a_line(stream: &mut Stream, head: &mut Vec<u8>) -> io::Result<bool> {
+    loop {
+        let start = head.len();
+        let room = LOOKAHEAD.saturating_sub(start) as u64;
+        let read = stream.by_ref().take(room).read_until(b'\n', head)?;
+        if head.starts_with(BOM) {
+            head.drain(..BOM.len());
+        }
+        let added = head.get(start..).unwrap_or_default();
+        if read == 0 || !added.trim_ascii().is_empty() {
+            return Ok(read > 0);
+        }
+    }
+}

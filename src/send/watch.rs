@@ -1,0 +1,203 @@
+//! Follows each record to its result in the order of the input, and tells the user.
+
+use std::io::{self, Write};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::anyhow;
+use indicatif::{HumanCount, ProgressBar, ProgressStyle};
+use ringgate_client::{Client, Delivery, Failure, Report, Written};
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::QUEUE_RECORDS;
+use super::input::Input;
+use super::reader::{Event, Place, Reader};
+
+const TICK: Duration = Duration::from_millis(100);
+/// After a failure or a signal, the time for records that are queued already.
+const GRACE: Duration = Duration::from_secs(5);
+/// A record that takes this long earns a line on why.
+const PATIENCE: Duration = Duration::from_secs(3);
+const NOTICE_INTERVAL: Duration = Duration::from_secs(30);
+
+pub fn run(client: &Client, reader: Reader, inputs: Vec<Input>, quiet: bool) -> anyhow::Result<()> {
+    let started = Instant::now();
+    let topic = reader.topic.clone();
+    let (sender, events) = mpsc::sync_channel(QUEUE_RECORDS);
+    let mut watch = Watch {
+        client,
+        progress: progress_bar(&inputs, quiet)?,
+        inputs: inputs.clone(),
+        interrupted: catch_signals()?,
+        quiet,
+        next_tick: started,
+        next_notice: started,
+        seen: 0,
+        written_in_a_row: 0,
+        last_written: None,
+    };
+    let progress = watch.progress.clone();
+    thread::Builder::new().spawn(move || reader.read(&inputs, &progress, &sender))?;
+
+    let result = watch.follow(&events);
+    let report = client.close(GRACE);
+    watch.progress.finish_and_clear();
+    if !quiet {
+        let summary = summary(&report, watch.written_in_a_row, &topic, started.elapsed());
+        // A closed output must not hide the result.
+        let _ = writeln!(io::stdout(), "{summary}");
+    }
+    result
+}
+
+struct Watch<'a> {
+    client: &'a Client,
+    inputs: Vec<Input>,
+    progress: ProgressBar,
+    interrupted: Arc<AtomicBool>,
+    quiet: bool,
+    next_tick: Instant,
+    next_notice: Instant,
+    seen: u64,
+    written_in_a_row: u64,
+    last_written: Option<Place>,
+}
+
+impl Watch<'_> {
+    /// Returns at the end of the input, or at the first record that was not delivered.
+    fn follow(&mut self, events: &Receiver<Event>) -> anyhow::Result<()> {
+        loop {
+            // The reader may be blocked on a pipe, so count what it has queued instead of joining it.
+            let closed = self.tick();
+            if closed.is_some_and(|it| it.written + it.not_written + it.unknown == self.seen) {
+                return Err(self.interruption());
+            }
+            match events.recv_timeout(TICK) {
+                Ok(Event::Queued(place, delivery)) => {
+                    self.seen += 1;
+                    if let Err(failure) = self.wait(delivery) {
+                        return Err(self.undelivered(place, failure.into()));
+                    }
+                    self.written_in_a_row += 1;
+                    self.last_written = Some(place);
+                }
+                Ok(Event::Stopped(place, error)) => return Err(self.undelivered(place, error)),
+                Err(RecvTimeoutError::Timeout) => (),
+                Err(RecvTimeoutError::Disconnected) => return Ok(()),
+            }
+        }
+    }
+
+    fn wait(&mut self, mut delivery: Delivery) -> Result<Written, Failure> {
+        let mut waited = Duration::ZERO;
+        loop {
+            if let Some(result) = delivery.wait_for(TICK) {
+                return result;
+            }
+            self.tick();
+            waited += TICK;
+            if waited >= PATIENCE && Instant::now() >= self.next_notice && !self.quiet {
+                self.next_notice = Instant::now() + NOTICE_INTERVAL;
+                let reason = self.client.report().last_error;
+                let reason = reason.as_deref().unwrap_or("no answer yet");
+                let notice = || writeln!(io::stderr(), "ringgate: still trying: {reason}");
+                let _ = self.progress.suspend(notice);
+            }
+        }
+    }
+
+    /// Redraws. After a signal, closes the client and returns its last report.
+    fn tick(&mut self) -> Option<Report> {
+        let now = Instant::now();
+        if now >= self.next_tick {
+            self.next_tick = now + TICK;
+            let written = records(self.written_in_a_row);
+            self.progress.set_message(format!("{written} written"));
+        }
+        let interrupted = self.interrupted.load(Ordering::Relaxed);
+        interrupted.then(|| self.client.close(GRACE))
+    }
+
+    fn interruption(&self) -> anyhow::Error {
+        match self.last_written {
+            Some(place) => anyhow!("interrupted: nothing after {} was sent", self.name(place)),
+            None => anyhow!("interrupted: nothing was sent"),
+        }
+    }
+
+    fn undelivered(&self, place: Place, why: anyhow::Error) -> anyhow::Error {
+        why.context(format!("{} was not delivered", self.name(place)))
+    }
+
+    fn name(&self, place: Place) -> String {
+        let (line, input) = (place.line, &self.inputs[place.input].name);
+        match place.record {
+            record if record == line => format!("line {line} of {input}"),
+            record => format!("line {line} (record {record}) of {input}"),
+        }
+    }
+}
+
+fn summary(report: &Report, written_in_a_row: u64, topic: &str, time: Duration) -> String {
+    let mut summary = format!(
+        "wrote {} to {} in {:.1} s",
+        records(report.written),
+        topic.escape_debug(),
+        time.as_secs_f64()
+    );
+    let later = report.written - written_in_a_row;
+    for (count, what) in [
+        (later, "of them after the first failure"),
+        (report.not_written, "not written"),
+        (report.unknown, "perhaps written"),
+        (report.resent, "resent"),
+    ] {
+        if count > 0 {
+            summary += &format!("; {} {what}", HumanCount(count));
+        }
+    }
+    summary
+}
+
+fn records(count: u64) -> String {
+    let plural = if count == 1 { "" } else { "s" };
+    format!("{} record{plural}", HumanCount(count))
+}
+
+/// It draws only if standard error is a terminal.
+fn progress_bar(inputs: &[Input], quiet: bool) -> anyhow::Result<ProgressBar> {
+    let (bar, template) = match inputs.iter().map(|input| input.size).sum() {
+        _ if quiet => return Ok(ProgressBar::hidden()),
+        Some(size) => (
+            ProgressBar::new(size),
+            "{wide_bar} {bytes}/{total_bytes} read, {msg}, {eta} left",
+        ),
+        None => (ProgressBar::no_length(), "{spinner} {bytes} read, {msg}"),
+    };
+    Ok(bar.with_style(ProgressStyle::with_template(template)?))
+}
+
+/// Ctrl-C is how `tail -f | ringgate send` ends, and the last lines are still queued then.
+fn catch_signals() -> io::Result<Arc<AtomicBool>> {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_io()
+        .build()?;
+    let _inside = runtime.enter();
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    let interrupted = Arc::new(AtomicBool::new(false));
+    let flag = interrupted.clone();
+    thread::Builder::new().spawn(move || {
+        runtime.block_on(async {
+            tokio::select! {
+                _ = interrupt.recv() => (),
+                _ = terminate.recv() => (),
+            }
+        });
+        flag.store(true, Ordering::Relaxed);
+    })?;
+    Ok(interrupted)
+}

@@ -17,6 +17,7 @@ use tokio::io::AsyncWriteExt;
 use tokio_rustls::TlsAcceptor;
 
 use super::authenticate::Certified;
+use super::upload::Pace;
 use super::watch::{Activity, BRIEF_IDLE, State, Working};
 use super::wire::{Transport, Wire};
 use super::{Server, proxy_protocol, routes};
@@ -25,9 +26,6 @@ use crate::runtime::{self, Stream, Timer};
 
 /// A connection idle for this long gives up hyper's buffers.
 const REST_AFTER: Duration = Duration::from_secs(1);
-
-/// While discarding a refused upload, how long the client may be silent.
-const DISCARD_SILENCE: Duration = Duration::from_secs(2);
 
 const HTTP2_PREFACE_START: &[u8] = b"PRI * ";
 const HEAD_TIMEOUT_REPLY: &[u8] =
@@ -291,12 +289,25 @@ impl Connection {
     /// Closing a socket with unread input resets it, and a reset can destroy the reply on its way.
     async fn discard_input(&self, timer: &mut Timer) -> Option<()> {
         self.socket.end_output().ok()?;
-        let give_up = runtime::now() + self.server.limits.body_time;
-        while runtime::now() < give_up {
-            let deadline = runtime::now() + DISCARD_SILENCE;
-            self.inspect(timer, deadline, |unread| Some((unread.len(), ())))
-                .await?;
-        }
-        None
+        let mut pace = Pace::new(self.server.limits);
+        let mut heard = runtime::now();
+        poll_fn(|cx| {
+            let discard = |unread: &[u8]| Some((unread.len(), unread.len()));
+            while let Poll::Ready(input) = self.socket.poll_inspect(cx, discard) {
+                let Ok(Some(bytes)) = input else {
+                    return Poll::Ready(None);
+                };
+                pace.earn(bytes);
+                heard = runtime::now();
+            }
+            let closing = self.over_limit || self.server.gateway.phase() >= Phase::Closing;
+            let deadline = if closing {
+                pace.deadline().min(heard + BRIEF_IDLE)
+            } else {
+                pace.deadline()
+            };
+            timer.poll_until(deadline, cx).map(Some)
+        })
+        .await
     }
 }

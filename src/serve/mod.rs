@@ -1,6 +1,7 @@
 //! `ringgate serve` and `ringgate dev`: puts the gateway's parts together and runs them.
 
 mod admin;
+mod allocator;
 pub mod dev;
 mod lifecycle;
 mod ports;
@@ -110,6 +111,7 @@ fn serve(config: Config, announce: impl FnOnce(&str)) -> anyhow::Result<()> {
     let (rules, cpus) = checked(&config)?;
     runtime::check_host()?;
     end_process_on_panic();
+    allocator::tune();
     let mut ports = Ports::open(&config, cpus.len())?;
     let front = Front::new(&config, rules);
     let background = tokio::runtime::Builder::new_current_thread()

@@ -165,7 +165,12 @@ fn receive(socket: &UnixStream) -> io::Result<(u8, Option<OwnedFd>)> {
     let mut message = MsgHdrMut::new()
         .with_buffers(&mut bytes)
         .with_control(control);
-    SockRef::from(socket).recvmsg(&mut message, libc::MSG_CMSG_CLOEXEC)?;
+    while let Err(error) = SockRef::from(socket).recvmsg(&mut message, libc::MSG_CMSG_CLOEXEC) {
+        // The kernel interrupts a thread when a ring that it made is torn down.
+        if error.kind() != io::ErrorKind::Interrupted {
+            return Err(error);
+        }
+    }
     let has_fd = rights.header.cmsg_type == libc::SCM_RIGHTS;
     // SAFETY: `kind` started initialised. With SCM_RIGHTS, the kernel opened that descriptor for us.
     unsafe {

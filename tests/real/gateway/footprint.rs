@@ -1,0 +1,166 @@
+//! Memory and descriptors under overload, churn and idleness.
+
+use std::time::{Duration, Instant};
+
+use ringgate_testkit::gateway::{Gateway, PATIENCE};
+use ringgate_testkit::kafka::{Kafka, eventually};
+use ringgate_testkit::raw::{Socket, exchange, post, raise_descriptor_limit};
+
+use super::{records, serve, serve_on_two_cores};
+
+const MIB: usize = 1 << 20;
+
+#[test]
+fn large_bodies_and_a_frozen_broker_stay_within_the_budget() {
+    let kafka = Kafka::private(1);
+    let path = format!("/topics/{}", kafka.topic("large", 8));
+    let launch = serve_on_two_cores(&kafka).set("memory", "128MiB");
+    let gateway = launch.set("producer.delivery_timeout", "3s").start();
+    eventually("it writes", PATIENCE, || {
+        gateway.post(&path, records([0])).status == 200
+    });
+    kafka.broker(1).freeze();
+    let (listen, request) = (
+        &gateway.listen,
+        &post(&path, &records(vec!["x".repeat(5000); 1000]), ""),
+    );
+    let statuses: Vec<_> = std::thread::scope(|scope| {
+        let client = || exchange(listen, request).unwrap().status;
+        let clients: Vec<_> = (0..200).map(|_| scope.spawn(client)).collect();
+        clients
+            .into_iter()
+            .map(|client| client.join().unwrap())
+            .collect()
+    });
+    assert!(
+        statuses
+            .iter()
+            .all(|status| [429, 503, 504].contains(status)),
+        "{statuses:?}"
+    );
+    assert!(statuses.contains(&429) && statuses.iter().any(|status| *status > 500));
+    let peak = gateway.memory("VmHWM");
+    println!("peak RSS: {} MiB", peak / MIB);
+    assert!(peak < (128 + 64) * MIB, "{} MiB", peak / MIB);
+    kafka.broker(1).thaw();
+    eventually("it recovers", PATIENCE, || {
+        gateway.post(&path, records([1])).status == 200
+    });
+    eventually("the budget is free", PATIENCE, || {
+        gateway.metric("memory_used_bytes") == 0.0
+    });
+}
+
+/// A tenth are cut in the body, and a tenth before the reply.
+fn churn(gateway: &Gateway, path: &str, connections: usize) {
+    let request = &post(path, &records([1]), "Connection: close\r\n");
+    let listen = &gateway.listen;
+    let client = || {
+        for _ in 0..connections / 200 {
+            let mut sockets: Vec<_> = (0..100).map(|_| Socket::connect(listen)).collect();
+            for (index, socket) in sockets.iter_mut().enumerate() {
+                socket.send(&request[..request.len() - if index >= 90 { 5 } else { 0 }]);
+            }
+            for socket in sockets.drain(80..) {
+                socket2::SockRef::from(socket.stream())
+                    .set_linger(Some(Duration::ZERO))
+                    .unwrap();
+            }
+            for mut socket in sockets {
+                assert_eq!(socket.reply().status, 200);
+                socket.rest();
+            }
+        }
+    };
+    std::thread::scope(|scope| drop([scope.spawn(client), scope.spawn(client)]));
+    eventually("all is let go", PATIENCE, || {
+        gateway.metric("connections") + gateway.metric("memory_used_bytes") == 0.0
+    });
+}
+
+fn short_connections_leave_nothing(connections: usize) {
+    let kafka = Kafka::shared();
+    let path = format!("/topics/{}", kafka.topic("churn", 4));
+    let gateway = serve_on_two_cores(&kafka).start();
+    let state = || {
+        (
+            gateway.descriptors(),
+            gateway.metric("broker_connections"),
+            gateway.metrics().lines().count(),
+        )
+    };
+    churn(&gateway, &path, 4000);
+    let (before, memory) = (state(), gateway.memory("RssAnon"));
+    churn(&gateway, &path, connections);
+    let (after, grown) = (state(), gateway.memory("RssAnon").saturating_sub(memory));
+    println!(
+        "{connections} connections: {before:?} became {after:?}, RSS grew {} KiB",
+        grown / 1024
+    );
+    // A stall on a busy machine opens the broker's second connection, and a rare status its series.
+    assert!(after.0 <= before.0 + 1 && after.1 <= 3.0 && after.2 <= before.2 + 1);
+    assert!(grown < 4 * MIB);
+}
+
+fn idle_connections_are_cheap(connections: usize) {
+    raise_descriptor_limit();
+    let kafka = Kafka::shared();
+    let path = format!("/topics/{}", kafka.topic("idle", 1));
+    let gateway = serve(&kafka)
+        .set("limits.idle_time", "10m")
+        .set("producer.linger", "0s")
+        .start();
+    let small = post(&path, &records([1]), "");
+    let mut active = Socket::connect(&gateway.listen);
+    let mut cost = || {
+        let (busy, started) = (gateway.metric("core_busy_seconds_total"), Instant::now());
+        (0..500).for_each(|_| assert_eq!(active.send(&small).reply().status, 200));
+        (
+            started.elapsed() / 500,
+            Duration::from_secs_f64(gateway.metric("core_busy_seconds_total") - busy) / 500,
+        )
+    };
+    let (alone, before) = (cost(), gateway.memory("RssAnon"));
+    let used = post(&path, &(records([1]) + &" ".repeat(2000)), "");
+    let mut idle = Vec::new();
+    while idle.len() < connections {
+        let mut group: Vec<_> = (0..250).map(|_| Socket::connect(&gateway.listen)).collect();
+        group
+            .iter_mut()
+            .for_each(|socket| drop(socket.try_send(&used)));
+        group
+            .iter_mut()
+            .for_each(|socket| assert_eq!(socket.reply().status, 200));
+        idle.extend(group);
+    }
+    std::thread::sleep(Duration::from_millis(1500));
+    let each = gateway.memory("RssAnon").saturating_sub(before) / connections;
+    println!(
+        "{connections} idle: {each} B each; a request's time and CPU went from {alone:?} to {:?}",
+        cost()
+    );
+    assert!(each <= 32 * 1024, "{each}");
+    assert_eq!(idle[0].send(&small).reply().status, 200);
+}
+
+#[test]
+fn twenty_thousand_short_connections_leave_nothing() {
+    short_connections_leave_nothing(20_000);
+}
+
+#[test]
+#[ignore = "takes minutes in a debug build"]
+fn a_million_short_connections_leave_nothing() {
+    short_connections_leave_nothing(1_000_000);
+}
+
+#[test]
+fn two_thousand_idle_connections_are_cheap() {
+    idle_connections_are_cheap(2000);
+}
+
+#[test]
+#[ignore = "needs most of the test process's descriptors"]
+fn fifteen_thousand_idle_connections_are_cheap() {
+    idle_connections_are_cheap(15_000);
+}

@@ -1,0 +1,181 @@
+//! Sizes, counts and times: past each comes a refusal that the client can read.
+
+use std::thread::sleep;
+use std::time::Duration;
+
+use ringgate_testkit::gateway::PATIENCE;
+use ringgate_testkit::kafka::eventually;
+use ringgate_testkit::raw::{Socket, exchange, head, post};
+
+use crate::{ONE_RECORD, dev};
+
+#[test]
+fn a_request_past_a_size_limit_writes_nothing() {
+    let gateway = dev()
+        .set("limits.records", 2)
+        .set("limits.json_depth", 3)
+        .start();
+    let status = |request: String| exchange(&gateway.listen, request).unwrap().status;
+    assert_eq!(status(post("/ingest/t", "[1,2,3]", "")), 413);
+    assert_eq!(
+        status(post(
+            "/topics/t",
+            r#"{"records":[{"value":[[[[1]]]]}]}"#,
+            ""
+        )),
+        400
+    );
+    assert_eq!(
+        status(post(
+            "/topics/t",
+            ONE_RECORD,
+            &format!("X-Big: {}\r\n", "x".repeat(40_000))
+        )),
+        431
+    );
+    assert_eq!(
+        status(post("/topics/t", ONE_RECORD, &"X-Many: x\r\n".repeat(120))),
+        431
+    );
+    assert_eq!(
+        status(head("/topics/t", 90_000_000, "Expect: 100-continue\r\n")),
+        413
+    );
+    // A client that sends everything before it reads is not reset half way.
+    assert_eq!(status(post("/topics/t", &" ".repeat(40_000_000), "")), 413);
+    let chunked = "POST /topics/t HTTP/1.1\r\nContent-Type: application/json\r\nTransfer-Encoding: chunked\r\n\r\n";
+    assert_eq!(
+        status(format!(
+            "{chunked}1400000\r\n{}\r\n0\r\n\r\n",
+            " ".repeat(0x140_0000)
+        )),
+        413
+    );
+    assert_eq!(gateway.metric("records_total"), 0.0);
+    assert_eq!(gateway.metric("memory_used_bytes"), 0.0);
+}
+
+#[test]
+fn a_declared_length_pins_nothing_and_arrived_bytes_do() {
+    let gateway = dev().set("memory", "8MiB").start();
+    let declare = |_| {
+        let mut socket = Socket::connect(&gateway.listen);
+        assert_eq!(
+            socket
+                .send(head("/topics/t", 3 << 20, "Expect: 100-continue\r\n"))
+                .reply()
+                .status,
+            100
+        );
+        socket
+    };
+    let mut sockets: Vec<_> = (0..20).map(declare).collect();
+    assert_eq!(gateway.metric("memory_used_bytes"), 0.0);
+    for socket in &mut sockets[..2] {
+        socket.send(vec![b' '; (3 << 20) - 1]);
+    }
+    eventually("both bodies are charged", PATIENCE, || {
+        gateway.metric("memory_used_bytes") == (6 << 20) as f64
+    });
+    let refused = sockets[2].send(vec![b' '; 3 << 20]).reply();
+    assert!(
+        refused.status == 429 && refused.head.contains("retry-after: 1"),
+        "{refused:?}"
+    );
+    assert_eq!(gateway.post("/topics/t", ONE_RECORD).status, 200);
+    drop(sockets);
+    eventually("the budget is free", PATIENCE, || {
+        gateway.metric("memory_used_bytes") == 0.0
+    });
+}
+
+#[test]
+fn slow_clients_run_out_of_time() {
+    let times = ["limits.header_time", "limits.body_time", "limits.idle_time"];
+    let gateway = times
+        .iter()
+        .fold(dev(), |launch, time| launch.set(time, "1500ms"))
+        .start();
+    let connect = || Socket::connect(&gateway.listen);
+    let (mut silent, mut heading, mut stopped, mut rested, mut trickling) =
+        (connect(), connect(), connect(), connect(), connect());
+    heading.send("POST /topics/t HTTP/1.1\r\nHo");
+    stopped.send(head("/topics/t", 1000, "") + "{");
+    assert_eq!(
+        rested
+            .send(post("/topics/t", ONE_RECORD, ""))
+            .reply()
+            .status,
+        200
+    );
+    trickling.send(head("/topics/t", 1000, ""));
+    eventually(
+        "both bodies time out though one trickles on",
+        PATIENCE,
+        || {
+            let _ = trickling.try_send(" ");
+            gateway.metric("requests_total{status=\"408\"}") == 2.0
+        },
+    );
+    for socket in [&mut heading, &mut stopped, &mut trickling] {
+        assert_eq!(socket.reply().status, 408);
+    }
+    assert_eq!((silent.rest(), rested.rest()), (vec![], vec![]));
+    assert_eq!(gateway.metric("memory_used_bytes"), 0.0);
+}
+
+#[test]
+fn a_reply_is_charged_until_it_is_read_or_its_time_is_up() {
+    let gateway = dev()
+        .set("limits.reply_time", "1s")
+        .set("limits.records", 300_000)
+        .start();
+    let body = format!("{{\"records\":[{}{{}}]}}", "{},".repeat(299_999));
+    let mut socket = Socket::connect(&gateway.listen);
+    socket.send(post("/topics/t", &body, ""));
+    eventually("it is answered", PATIENCE, || {
+        gateway.metric("requests_total") == 1.0
+    });
+    eventually("the reader is dropped", PATIENCE, || {
+        gateway.metric("connections") == 0.0
+    });
+    assert_eq!(gateway.metric("memory_used_bytes"), 0.0);
+    assert!(socket.try_reply().is_err());
+}
+
+#[test]
+fn connections_past_the_limit_get_503() {
+    let gateway = dev().set("limits.connections", 3).start();
+    let request = post("/topics/t", ONE_RECORD, "");
+    let mut held: Vec<_> = (0..3).map(|_| Socket::connect(&gateway.listen)).collect();
+    for socket in &mut held {
+        assert_eq!(socket.send(&request).reply().status, 200);
+    }
+    let refused = exchange(&gateway.listen, &request).unwrap();
+    assert!(
+        refused.status == 503 && refused.head.contains("retry-after"),
+        "{refused:?}"
+    );
+    held.pop();
+    eventually("there is room", PATIENCE, || {
+        exchange(&gateway.listen, &request).unwrap().status == 200
+    });
+}
+
+#[test]
+fn running_out_of_descriptors_neither_spins_nor_kills() {
+    let gateway = dev().through(&["prlimit", "--nofile=48"]).start();
+    assert_eq!(gateway.post("/topics/t", ONE_RECORD).status, 200);
+    let crowd: Vec<_> = (0..100).map(|_| Socket::connect(&gateway.listen)).collect();
+    eventually("accepting fails", PATIENCE, || {
+        gateway.log().contains("Too many open files")
+    });
+    let before = gateway.metric("core_busy_seconds_total");
+    sleep(Duration::from_secs(1));
+    assert!(gateway.metric("core_busy_seconds_total") - before < 0.3);
+    drop(crowd);
+    let request = post("/topics/t", ONE_RECORD, "");
+    eventually("it serves again", PATIENCE, || {
+        exchange(&gateway.listen, &request).is_ok_and(|reply| reply.status == 200)
+    });
+}

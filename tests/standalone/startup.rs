@@ -1,0 +1,184 @@
+//! A gateway that cannot start says what to change; one without Kafka waits for it.
+
+use std::net::TcpListener;
+use std::os::unix::process::CommandExt;
+
+use ringgate_testkit::gateway::{Answer, Launch, client};
+use ringgate_testkit::kafka::free_port;
+
+use crate::{BINARY, ONE_RECORD, dev};
+
+#[track_caller]
+fn expect_failure(launch: Launch, words: &str) {
+    let said = launch.failure();
+    assert!(said.contains(words), "{said}");
+}
+
+#[test]
+fn a_bad_setting_is_named() {
+    expect_failure(Launch::serve(BINARY, ""), "--brokers");
+    expect_failure(dev().set("cores", 9999), "`cores` is 9999");
+    expect_failure(
+        dev().set("producer.compression", "brotli"),
+        "producer.compression",
+    );
+    expect_failure(dev().set("limits.idle_time", "0s"), "`limits.idle_time`");
+    expect_failure(dev().set("tls.key", "key.pem"), "`tls.certificate`");
+}
+
+#[test]
+fn a_taken_port_is_noticed_whoever_has_it() {
+    let other = TcpListener::bind("127.0.0.1:0").unwrap();
+    for setting in ["listen", "admin"] {
+        expect_failure(
+            dev().set(setting, other.local_addr().unwrap()),
+            &format!("change `{setting}`"),
+        );
+    }
+    let running = dev().start();
+    expect_failure(dev().set("listen", &running.listen), "another ringgate");
+    let everywhere = running.listen.replace("127.0.0.1", "0.0.0.0");
+    expect_failure(
+        dev().set("listen", everywhere).set("auth", "none"),
+        "the port is taken",
+    );
+}
+
+#[test]
+fn too_little_locked_memory_is_explained() {
+    expect_failure(
+        dev().through(&["prlimit", "--memlock=65536"]),
+        "LimitMEMLOCK",
+    );
+}
+
+#[test]
+fn blocked_io_uring_is_explained() {
+    let step = |code: u32, k: u32, jf: u8| libc::sock_filter {
+        code: code as u16,
+        jt: 0,
+        jf,
+        k,
+    };
+    let filter = [
+        step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
+        step(
+            libc::BPF_JMP | libc::BPF_JEQ,
+            libc::SYS_io_uring_setup as u32,
+            1,
+        ),
+        step(
+            libc::BPF_RET,
+            libc::SECCOMP_RET_ERRNO | libc::EPERM as u32,
+            0,
+        ),
+        step(libc::BPF_RET, libc::SECCOMP_RET_ALLOW, 0),
+    ];
+    let block = move || {
+        let program = libc::sock_fprog {
+            len: 4,
+            filter: filter.as_ptr().cast_mut(),
+        };
+        // SAFETY: the kernel only reads the program, which is alive for the call.
+        unsafe {
+            libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+            libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &program);
+        }
+        Ok(())
+    };
+    // SAFETY: the closure makes two system calls and allocates nothing.
+    let output = unsafe { dev().command().pre_exec(block).output().unwrap() };
+    let said = String::from_utf8_lossy(&output.stderr);
+    assert!(
+        output.status.code() == Some(1) && said.contains("allow io_uring_setup"),
+        "{said}"
+    );
+}
+
+#[test]
+fn brokers_that_are_down_mean_not_ready() {
+    let mut gateway = Launch::serve(BINARY, &format!("127.0.0.1:{}", free_port())).spawn();
+    let refused = gateway.post("/topics/t", ONE_RECORD);
+    assert!(
+        refused.status == 503 && refused.headers.contains_key("retry-after"),
+        "{refused:?}"
+    );
+    assert_eq!(gateway.get_admin("/healthz").status, 200);
+    assert_eq!(gateway.get_admin("/readyz").status, 503);
+    assert_eq!(gateway.get("/servingz").status, 503);
+    assert!(gateway.stop().success());
+}
+
+#[test]
+fn every_port_defaults_to_loopback() {
+    let keys = ringgate::config::Config::keys();
+    let ports: Vec<std::net::SocketAddr> = keys
+        .iter()
+        .filter_map(|key| key.default.parse().ok())
+        .collect();
+    assert!(
+        ports.len() >= 4 && ports.iter().all(|port| port.ip().is_loopback()),
+        "{ports:?}"
+    );
+}
+
+#[test]
+fn a_public_port_needs_authentication_or_an_explicit_none() {
+    let public = || format!("0.0.0.0:{}", free_port());
+    expect_failure(dev().set("listen", public()), "auth = \"none\"");
+    expect_failure(dev().set("admin", public()), "admin_token");
+    let mut open = ringgate::config::Config {
+        listen: public().parse().unwrap(),
+        ..Default::default()
+    };
+    open.kafka.brokers = vec!["127.0.0.1:1".into()];
+    assert!(ringgate::serve::check(&open).is_err());
+    open.auth = Some(ringgate::access::Auth::None);
+    assert!(ringgate::serve::check(&open).is_ok());
+}
+
+#[test]
+fn the_admin_token_guards_all_but_health_checks() {
+    let gateway = dev().set("admin_token", "open-sesame").start();
+    let get = |path: &str| {
+        client()
+            .build()
+            .unwrap()
+            .get(format!("http://{}{path}", gateway.admin))
+    };
+    for (path, status) in [
+        ("/healthz", 200),
+        ("/readyz", 200),
+        ("/metrics", 401),
+        ("/report", 401),
+    ] {
+        assert_eq!(Answer::to(get(path)).status, status, "{path}");
+    }
+    assert_eq!(
+        Answer::to(get("/metrics").bearer_auth("open-sesam")).status,
+        401
+    );
+    assert_eq!(
+        Answer::to(get("/metrics").bearer_auth("open-sesame")).status,
+        200
+    );
+    assert_eq!(
+        Answer::to(get("/report").basic_auth("anyone", Some("open-sesame"))).status,
+        200
+    );
+    assert!(!gateway.log().contains("sesame"));
+}
+
+#[test]
+fn topics_that_start_with_an_underscore_are_closed() {
+    let gateway = dev().start();
+    for path in [
+        "/topics/_x",
+        "/topics/%5Fx",
+        "/ingest/__consumer_offsets",
+        "/v3/clusters/c/topics/_x/records",
+    ] {
+        assert_eq!(gateway.post(path, ONE_RECORD).status, 403, "{path}");
+    }
+    assert_eq!(gateway.get("/topics/_x").status, 403);
+}

@@ -53,6 +53,9 @@ impl Agent {
         let settings = config.agent.clone();
         let site = Site::new(config, source).await?;
         let balancers = Balancers::new(config)?;
+        if balancers.count() == 0 && site.managed().is_some() {
+            tracing::info!("no balancer is configured: see `agent.haproxy` and `agent.nginx`");
+        }
         let (campaign, leadership) = match (Session::new(&settings.etcd)?, site.managed()) {
             _ if dry_run => (None, None),
             (Some(session), _) => {
@@ -108,7 +111,7 @@ impl Agent {
     }
 
     async fn round(&mut self, warnings: &mut Vec<String>) -> anyhow::Result<()> {
-        self.take_role();
+        let is_new_role = self.take_role();
         let readings = self.look(warnings).await?;
         let seen = Observation {
             producers: self.meter.producers(),
@@ -118,14 +121,15 @@ impl Agent {
             complete: warnings.is_empty() && self.roster.is_whole() && self.meter.covers_a_window(),
         };
         let found_all = warnings.is_empty();
-        if self.role != Role::Standby {
+        // A first size from a doubtful list could be far too small.
+        if self.role != Role::Standby && (found_all || self.policy.wanted() > 0) {
             self.decide(&seen);
         }
         if let (Role::Leader, Some(lead)) = (self.role, self.leadership.clone()) {
-            self.give_orders(&lead);
+            self.give_orders(&lead, is_new_role);
             // With gateways unaccounted for, the balancers know better than we do.
             if found_all {
-                self.update_balancers(&lead, warnings).await;
+                self.update_balancers(&lead, warnings).await?;
             }
         }
         self.warn(&seen, warnings);
@@ -134,14 +138,15 @@ impl Agent {
     }
 
     /// Another agent may have acted meanwhile, so a new role starts from what it finds.
-    fn take_role(&mut self) {
+    /// Says whether the role is new.
+    fn take_role(&mut self) -> bool {
         let role = match &self.leadership {
             None => Role::DryRun,
             Some(leadership) if leadership.holds() => Role::Leader,
             Some(_) => Role::Standby,
         };
         if std::mem::replace(&mut self.role, role) == role {
-            return;
+            return false;
         }
         match role {
             Role::Leader => tracing::info!("this agent leads"),
@@ -155,6 +160,7 @@ impl Agent {
         self.status.send_modify(|status| {
             (status.role, status.wanted, status.cause, status.reason) = (role, None, None, None);
         });
+        true
     }
 
     async fn look(&mut self, warnings: &mut Vec<String>) -> anyhow::Result<Readings> {
@@ -162,7 +168,7 @@ impl Agent {
             let result = result.map_err(|error| format!("failed: {error:#}"));
             self.roster.carried_out(self.began.elapsed(), &name, result);
         }
-        let unrecorded = self.unrecorded_places();
+        let unrecorded = self.slots_to_sweep();
         let sightings = self.site.survey(unrecorded, warnings).await?;
         let now = self.began.elapsed();
         self.meter.begin_round(now);
@@ -180,13 +186,12 @@ impl Agent {
         Ok(readings)
     }
 
-    /// On other hosts there may be gateways that an agent elsewhere started.
-    fn unrecorded_places(&mut self) -> Vec<Slot> {
+    fn slots_to_sweep(&mut self) -> Vec<Slot> {
         let now = self.began.elapsed();
         match self.site.managed() {
-            Some(managed) if !managed.is_local() && now >= self.next_sweep => {
+            Some(managed) if now >= self.next_sweep => {
                 self.next_sweep = now + SWEEP_INTERVAL;
-                managed.slots.usable.clone()
+                managed.remote_slots().to_vec()
             }
             _ => Vec::new(),
         }
@@ -194,23 +199,28 @@ impl Agent {
 
     fn decide(&mut self, seen: &Observation) {
         let now = self.began.elapsed();
-        // Where others size the fleet, gateways above the wanted count are merely not yet gone.
-        let sizes_the_fleet = self.role == Role::Leader && self.site.managed().is_some();
-        let adopted = (sizes_the_fleet || self.policy.wanted() == 0)
-            .then(|| self.policy.adopt(now, self.roster.size()));
-        let decisions = adopted
-            .flatten()
-            .into_iter()
-            .chain([self.policy.decide(now, seen)]);
+        let adopted = match (self.role, self.site.managed()) {
+            (Role::Leader, Some(_)) => self.policy.adopt(now, self.roster.size()),
+            // Where others size the fleet, gateways above the wanted count are merely not yet gone.
+            _ if self.policy.wanted() > 0 => None,
+            _ => self
+                .policy
+                .adopt(now, self.roster.size() + self.roster.count(State::Lost)),
+        };
+        let decisions = adopted.into_iter().chain([self.policy.decide(now, seen)]);
         self.status
             .send_modify(|status| decisions.for_each(|one| status.note_decision(one)));
     }
 
     /// Orders run beside the rounds, since a command may take minutes.
-    fn give_orders(&mut self, lead: &Leadership) {
+    fn give_orders(&mut self, lead: &Leadership, is_new_role: bool) {
         let Some(managed) = self.site.managed() else {
             return;
         };
+        if is_new_role && !managed.remote_slots().is_empty() {
+            // First the balancers, which may know of gateways that have not answered us.
+            return;
+        }
         let (now, wanted) = (self.began.elapsed(), self.policy.wanted());
         for order in self
             .roster
@@ -225,17 +235,34 @@ impl Agent {
         }
     }
 
-    async fn update_balancers(&mut self, lead: &Leadership, warnings: &mut Vec<String>) {
-        self.routed = Some(BTreeSet::new());
-        for synced in self.balancers.sync(&self.roster.routes(), lead).await {
+    /// A host's slot that a balancer uses holds a gateway, whether or not it answers us. It is put
+    /// on record rather than taken out, or an agent cut off from the fleet would empty the balancers.
+    async fn update_balancers(
+        &mut self,
+        lead: &Leadership,
+        warnings: &mut Vec<String>,
+    ) -> anyhow::Result<()> {
+        let remote = self
+            .site
+            .managed()
+            .map_or(&[][..], |managed| managed.remote_slots());
+        let unknown = || remote.iter().filter(|slot| !self.roster.knows(&slot.name));
+        let mut routes = self.roster.routes();
+        routes.keep.extend(unknown().map(|slot| slot.listen));
+        let (mut routed, mut all_answered) = (BTreeSet::new(), true);
+        for synced in self.balancers.sync(&routes, lead).await {
             match synced {
-                Ok(theirs) => self.routed.iter_mut().for_each(|all| all.extend(&theirs)),
+                Ok(theirs) => routed.extend(theirs),
                 Err(error) => {
                     warnings.push(format!("{error:#}"));
-                    self.routed = None;
+                    all_answered = false;
                 }
             }
         }
+        let mut in_use = unknown().filter(|slot| routed.contains(&slot.listen));
+        let adopted = in_use.try_for_each(|slot| self.site.adopt(slot));
+        self.routed = all_answered.then_some(routed);
+        adopted
     }
 
     fn warn(&self, seen: &Observation, warnings: &mut Vec<String>) {

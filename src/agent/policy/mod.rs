@@ -227,6 +227,10 @@ impl Policy {
             (_, Some(limit)) if needed > wanted => {
                 (Cause::Threshold, format!("it grows only above {limit}"))
             }
+            _ if needed < wanted && wanted == self.settings.min => {
+                (Cause::Steady, format!("the minimum is {wanted}"))
+            }
+            _ if needed < wanted => (Cause::Steady, "the rest is headroom".into()),
             _ => (Cause::Steady, "the size fits".into()),
         };
         let reason = format!("{count} producers need {needed}; {remark}");

@@ -70,6 +70,10 @@ impl Roster {
         self.members.values()
     }
 
+    pub fn knows(&self, name: &str) -> bool {
+        self.members.contains_key(name)
+    }
+
     pub fn count(&self, state: State) -> usize {
         self.members().filter(|one| one.state == state).count()
     }
@@ -241,9 +245,8 @@ impl Roster {
             missing -= 1;
         }
         self.resting.retain(|_, until| *until > now);
-        let is_free = |slot: &&Slot| {
-            !self.members.contains_key(&slot.name) && !self.resting.contains_key(&slot.name)
-        };
+        let is_free =
+            |slot: &&Slot| !self.knows(&slot.name) && !self.resting.contains_key(&slot.name);
         let chosen: Vec<Slot> = slots
             .iter()
             .filter(is_free)

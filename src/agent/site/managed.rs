@@ -71,8 +71,12 @@ impl Managed {
         })
     }
 
-    pub fn is_local(&self) -> bool {
-        self.launcher.is_local()
+    /// Where there may be gateways that an agent on another machine started.
+    pub fn remote_slots(&self) -> &[Slot] {
+        if self.launcher.is_local() {
+            return &[];
+        }
+        &self.slots.usable
     }
 
     /// A file for the agents of this machine to lock.

@@ -65,6 +65,11 @@ impl Site {
         }
     }
 
+    /// Puts a gateway on record.
+    pub fn adopt(&self, slot: &Slot) -> anyhow::Result<()> {
+        self.managed().map_or(Ok(()), |managed| managed.adopt(slot))
+    }
+
     /// Every gateway that exists. It asks at the places on record and at `also`, where an answer
     /// puts a gateway on record. What makes the list doubtful is added to `troubles`.
     pub async fn survey(
@@ -85,8 +90,7 @@ impl Site {
         let mut sightings = join_all(slots.into_iter().map(|slot| self.ask(slot))).await;
         let others = sightings.split_off(on_record);
         for found in others.into_iter().filter(|other| other.report.is_some()) {
-            self.managed()
-                .map_or(Ok(()), |managed| managed.adopt(&found.slot))?;
+            self.adopt(&found.slot)?;
             sightings.push(found);
         }
         Ok(sightings)

@@ -100,7 +100,7 @@ function chart(node, { times, series, marks = [], height = 180 }) {
   );
   const title = series.map((line) => line.label).join(", ");
   node.replaceChildren(
-    svg("svg", { class: "chart", width: "100%", height, role: "img", "aria-label": title }, grid, clocks, lines.reverse(), levels),
+    svg("svg", { class: "chart", width: "100%", height, role: "img", "aria-label": title }, grid, clocks, levels, lines.reverse()),
     el("div", { class: "legend" }, legend),
   );
 }

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use ringgate_testkit::kafka::Kafka;
 
+use super::balancer::{Balancer, Kind};
 use super::etcd::Etcd;
 use super::rig::{Fleet, binary, each, is_settled, private_address, signal};
 
@@ -40,18 +41,21 @@ fn agents_on_different_machines_share_hosts_and_act_only_under_a_lease() {
     let fleet = Fleet::new();
     let _hosts = Hosts(&fleet);
     let etcd = Etcd::start(&fleet);
+    let balancer = Balancer::start(Kind::HaProxy, &fleet);
     let init = fleet.path("init.sh");
     fs::write(&init, INIT).unwrap();
     let hosts = [private_address(), private_address()].map(|host| host.to_string());
     let settings = format!(
         "agent.interval = '100ms'
         agent.scale.min = 2
-        agent.gateways.dead_after = '3s'
+        agent.gateways.dead_after = '6s'
         agent.launch.hosts = {hosts:?}
         agent.launch.start = ['sh', {init:?}, 'start', '{{name}}', {:?}, '{{args}}']
         agent.launch.stop = ['sh', {init:?}, 'stop', '{{name}}']
+        {}
         {}",
         binary(),
+        balancer.settings(),
         etcd.settings()
     );
     fleet.configure(&Kafka::shared().brokers(), &settings);
@@ -70,17 +74,37 @@ fn agents_on_different_machines_share_hosts_and_act_only_under_a_lease() {
             elsewhere.to_str().unwrap(),
         )],
     );
-    drop(first);
-    let pids: Vec<u32> = each(&second.settled_at(2), "pid");
-    assert_eq!(pids, each::<u32>(&started, "pid"));
+    let pids: Vec<u32> = each(&started, "pid");
+    assert_eq!(
+        each::<u32>(
+            &second.until("two are seen", |status| status["serving"] == 2),
+            "pid"
+        ),
+        pids
+    );
+
+    // A leader that has never heard a gateway learns of it from the balancer, and leaves it there.
+    drop((second, first));
+    pids.iter().for_each(|pid| signal(*pid, libc::SIGSTOP));
+    let nowhere = fleet.path("nowhere");
+    let third = fleet.agent(
+        &[],
+        &[("RINGGATE_AGENT_LAUNCH_STATE_DIR", nowhere.to_str().unwrap())],
+    );
+    third.until("the silent gateways are counted", |status| {
+        status["serving"] == 2
+    });
+    assert_eq!(balancer.members(), each::<String>(&started, "listen"));
+    pids.iter().for_each(|pid| signal(*pid, libc::SIGCONT));
+    assert_eq!(each::<u32>(&third.settled_at(2), "pid"), pids);
 
     signal(etcd.process.pid(), libc::SIGSTOP);
-    second.until("the lease may have lapsed", |status| {
+    third.until("the lease may have lapsed", |status| {
         status["role"] == "standby"
     });
     signal(pids[0], libc::SIGKILL);
     let mut lost_at = None;
-    second.until("the gateway has been lost for a while", |status| {
+    third.until("the gateway has been lost for a while", |status| {
         assert_eq!(
             each::<String>(status, "name"),
             each::<String>(&started, "name")
@@ -89,9 +113,10 @@ fn agents_on_different_machines_share_hosts_and_act_only_under_a_lease() {
             && lost_at.get_or_insert_with(Instant::now).elapsed() > Duration::from_millis(500)
     });
     signal(etcd.process.pid(), libc::SIGCONT);
-    second.until("it is replaced, and etcd knows", |status| {
+    third.until("it is replaced, and etcd knows", |status| {
         is_settled(status, 2)
             && !each::<u32>(status, "pid").contains(&pids[0])
+            && balancer.members() == each::<String>(status, "listen")
             && etcd.members() == each::<String>(status, "listen")
     });
 }

@@ -4,6 +4,7 @@ mod balancer;
 mod costs;
 mod etcd;
 mod hosts;
+mod leaving;
 mod load;
 mod ramp;
 mod rig;

@@ -1,0 +1,42 @@
+# For `promtool test rules`: every alert fires for a sick gateway, and none for a healthy one.
+rule_files: [../../../tuning/alerts.yml]
+tests:
+  - interval: 1m
+    input_series:
+      - {series: 'up{job="ringgate",instance="sick"}', values: 0x20}
+      - {series: 'up{job="ringgate",instance="well"}', values: 1x20}
+      - {series: 'ringgate_ready{instance="sick"}', values: 0x20}
+      - {series: 'ringgate_ready{instance="well"}', values: 1x20}
+      - {series: 'ringgate_buffered_records_lost_total{instance="sick"}', values: 0x15 1x4}
+      - {series: 'ringgate_buffered_records_lost_total{instance="well"}', values: 3x20}
+      - {series: 'ringgate_records_total{topic="sick",outcome="written"}', values: 0+1000x20}
+      - {series: 'ringgate_records_total{topic="sick",outcome="unknown"}', values: 0+20x20}
+      - {series: 'ringgate_records_total{topic="well",outcome="written"}', values: 0+1000x20}
+      - {series: 'ringgate_records_total{topic="well",outcome="not_written"}', values: 0+5x20}
+      - {series: 'ringgate_requests_total{instance="sick",status="200"}', values: 0+100x20}
+      - {series: 'ringgate_requests_total{instance="sick",status="429"}', values: 0+10x20}
+      - {series: 'ringgate_requests_total{instance="well",status="200"}', values: 0+100x20}
+      - {series: 'ringgate_requests_total{instance="well",status="400"}', values: 0+10x20}
+      - {series: 'ringgate_connections_refused_total{instance="sick"}', values: 0+1x20}
+      - {series: 'ringgate_connections_refused_total{instance="well"}', values: 9x20}
+      - {series: 'ringgate_memory_used_bytes{instance="sick"}', values: 90x20}
+      - {series: 'ringgate_memory_used_bytes{instance="well"}', values: 70x20}
+      - {series: 'ringgate_memory_budget_bytes{instance="sick"}', values: 100x20}
+      - {series: 'ringgate_memory_budget_bytes{instance="well"}', values: 100x20}
+      - {series: 'ringgate_core_busy_seconds_total{instance="sick",core="0"}', values: 0+1x20}
+      - {series: 'ringgate_core_busy_seconds_total{instance="sick",core="1"}', values: 0+57x20}
+      - {series: 'ringgate_core_busy_seconds_total{instance="well",core="0"}', values: 0+40x20}
+      - {series: 'ringgate_core_busy_seconds_total{instance="well",core="1"}', values: 0+40x20}
+      - {series: 'ringgate_request_duration_seconds_bucket{instance="sick",le="1"}', values: 0+90x20}
+      - {series: 'ringgate_request_duration_seconds_bucket{instance="sick",le="5"}', values: 0+100x20}
+      - {series: 'ringgate_request_duration_seconds_bucket{instance="sick",le="+Inf"}', values: 0+100x20}
+      - {series: 'ringgate_request_duration_seconds_bucket{instance="well",le="1"}', values: 0+100x20}
+      - {series: 'ringgate_request_duration_seconds_bucket{instance="well",le="+Inf"}', values: 0+100x20}
+      - {series: 'ringgate_stalled_partitions{instance="sick"}', values: 2x20}
+      - {series: 'ringgate_stalled_partitions{instance="well"}', values: 0x18 2x1}
+    promql_expr_test:
+      - expr: count by (instance, topic) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{instance="sick"}', value: 9}
+          - {labels: '{topic="sick"}', value: 1}

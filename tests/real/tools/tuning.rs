@@ -1,0 +1,122 @@
+//! The unit, the seccomp profile and the script for interrupts. Nothing here changes the host.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use ringgate_testkit::gateway::Launch;
+use ringgate_testkit::kafka::{Kafka, output_of};
+
+use super::{RINGGATE, assert_says, failure_of, project};
+
+#[test]
+fn systemd_accepts_the_unit_and_rates_it_well_confined() {
+    let folder = tempfile::tempdir().unwrap();
+    let unit = folder.path().join("ringgate.service");
+    let text = fs::read_to_string(project("tuning/ringgate.service")).unwrap();
+    fs::write(&unit, text.replace("/usr/bin/ringgate", RINGGATE)).unwrap();
+    let verified = Command::new("systemd-analyze")
+        .args(["verify", "--man=no"])
+        .arg(&unit)
+        .output()
+        .unwrap();
+    // A misspelled key is only a warning.
+    let complaints = String::from_utf8_lossy(&verified.stderr);
+    assert!(
+        verified.status.success() && !complaints.contains("ringgate.service"),
+        "{complaints}"
+    );
+    output_of(
+        Command::new("systemd-analyze")
+            .args(["security", "--offline=true", "--threshold=20"])
+            .arg(&unit),
+    );
+}
+
+#[test]
+fn the_gateway_works_under_the_seccomp_profile_and_not_without_its_io_uring_calls() {
+    let kafka = Kafka::shared();
+    let topic = kafka.topic("seccomp", 1);
+    let (confine, profile) = (
+        project("tests/real/tools/confine.py"),
+        project("tuning/seccomp.json"),
+    );
+    let launch = Launch::serve(RINGGATE, &kafka.brokers().replace("127.0.0.1", "localhost"));
+    let mut gateway = launch
+        .clone()
+        .through(&["python3", &confine, &profile])
+        .start();
+    assert_eq!(gateway.post(&format!("/ingest/{topic}"), 7).status, 200);
+    gateway.signal(libc::SIGHUP);
+    assert!(gateway.metric("core_busy_seconds_total") > 0.0);
+    assert!(gateway.stop().success());
+    assert_eq!(kafka.read(&topic)[0].text(), "7");
+
+    let without = tempfile::NamedTempFile::new().unwrap();
+    let text = fs::read_to_string(&profile).unwrap();
+    fs::write(&without, text.replace("io_uring_setup", "getpid")).unwrap();
+    let confined = launch.through(&["python3", &confine, without.path().to_str().unwrap()]);
+    assert_says(&confined.failure(), &["io_uring is blocked"]);
+}
+
+/// A card on node 0 with one interrupt for itself and two queues, on a host with a CPU on node 1.
+fn made_up_host(root: &Path) {
+    let files = [
+        ("sys/class/net/eth9/device/numa_node", "0"),
+        ("sys/class/net/eth9/device/msi_irqs/99", "msix"),
+        ("sys/class/net/eth9/device/msi_irqs/100", "msix"),
+        ("sys/class/net/eth9/device/msi_irqs/101", "msix"),
+        ("sys/class/net/eth9/queues/rx-0/rps_cpus", "0"),
+        ("sys/class/net/eth9/queues/rx-1/rps_cpus", "0"),
+        ("sys/devices/system/cpu/cpu2/node0/cpulist", "2-3"),
+        ("sys/devices/system/cpu/cpu3/node0/cpulist", "2-3"),
+        ("sys/devices/system/cpu/cpu8/node1/cpulist", "8"),
+        (
+            "proc/interrupts",
+            " 99: 0 mlx5_async0\n100: 0 mlx5_comp0\n101: 0 mlx5_comp1\n",
+        ),
+        ("proc/irq/99/smp_affinity_list", "0-8"),
+        ("proc/irq/100/smp_affinity_list", "0-8"),
+        ("proc/irq/101/smp_affinity_list", "0-8"),
+    ];
+    for (path, text) in files {
+        fs::create_dir_all(root.join(path).parent().unwrap()).unwrap();
+        fs::write(root.join(path), text).unwrap();
+    }
+}
+
+#[test]
+fn interrupts_are_placed_only_when_told() {
+    let root = tempfile::tempdir().unwrap();
+    made_up_host(root.path());
+    let place = |arguments: &[&str]| {
+        let mut command = Command::new(project("tuning/place-irqs"));
+        command.env("PLACE_IRQS_ROOT", root.path()).args(arguments);
+        command
+    };
+    let placed = || {
+        let file = |irq| {
+            root.path()
+                .join(format!("proc/irq/{irq}/smp_affinity_list"))
+        };
+        [99, 100, 101].map(|irq| fs::read_to_string(file(irq)).unwrap().trim().to_owned())
+    };
+
+    let plan = output_of(&mut place(&["eth9", "2-3,8"]));
+    assert_says(
+        &plan,
+        &[
+            "eth9 combined 3",
+            "CPU 8 is not on the card's NUMA node",
+            "Nothing was changed",
+        ],
+    );
+    assert_says(
+        &failure_of(&mut place(&["eth9", "2-4", "--apply"])),
+        &["there is no CPU 4"],
+    );
+    assert_eq!(placed(), ["0-8"; 3]);
+
+    output_of(&mut place(&["eth9", "2-3", "--apply"]));
+    assert_eq!(placed(), ["2", "2", "3"]);
+}

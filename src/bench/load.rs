@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 use std::{io, mem, rc::Rc, thread};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{bail, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 use tokio::runtime;
 use tokio::task::{JoinSet, LocalSet};
@@ -81,7 +81,12 @@ pub fn run(
     requests: &Arc<Requests>,
     pids: &[i32],
 ) -> anyhow::Result<Run> {
-    allow_descriptors(u64::from(args.connections) + 8 * u64::from(args.threads) + 64)?;
+    let needed = (args.connections + 8 * args.threads + 64) as usize;
+    let allowed = crate::runtime::raise_descriptor_limit();
+    ensure!(
+        needed <= allowed,
+        "these connections need {needed} open files, and the hard limit (ulimit -Hn) is {allowed}"
+    );
     cpu_time(pids)?;
     let threads = args.threads.min(args.connections) as usize;
     let plan = Arc::new(Plan {
@@ -308,23 +313,4 @@ fn cpu_time(pids: &[i32]) -> anyhow::Result<Duration> {
         Ok(Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
     };
     pids.iter().map(of).sum()
-}
-
-fn allow_descriptors(needed: u64) -> anyhow::Result<()> {
-    let mut limit = libc::rlimit {
-        rlim_cur: 0,
-        rlim_max: 0,
-    };
-    // SAFETY: both calls touch only `limit`.
-    let raised = unsafe {
-        libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit);
-        limit.rlim_cur = limit.rlim_cur.max(needed);
-        libc::setrlimit(libc::RLIMIT_NOFILE, &limit) == 0
-    };
-    raised.then_some(()).with_context(|| {
-        format!(
-            "these connections need {needed} open files, and the hard limit (ulimit -Hn) is {}",
-            limit.rlim_max
-        )
-    })
 }

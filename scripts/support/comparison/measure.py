@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import secrets
 import subprocess
 import time
@@ -10,7 +11,7 @@ from pathlib import Path
 
 from .results import Results
 from .rig import Access, Failure, Gateway, Process, Topics
-from .rows import IDLE, Row
+from .rows import IDLE, WRK, Row
 
 STARTS = 5
 IDLE_SECONDS = 5.0
@@ -33,6 +34,8 @@ class Bench:
             contextlib.closing(self._start(gateway, row.cores, row.settings | settings)) as process,
         ):
             process.first_write(topic, access)
+            if row.name == WRK:
+                return self._wrk(process, topic, row, seconds)
             options = {
                 "--url": f"{'https' if row.tls else 'http'}://127.0.0.1:{process.port}",
                 "--ca": access.certificate,
@@ -78,6 +81,21 @@ class Bench:
             for process, used in zip(resting, before, strict=True):
                 percent = 100 * (process.cpu_seconds() - used) / IDLE_SECONDS
                 results.add(IDLE, process.name, {"cpu_percent": percent, "rss_mib": process.mebibytes("VmRSS")})
+
+    def _wrk(self, process: Process, topic: str, row: Row, seconds: float) -> dict[str, float]:
+        script = Path(__file__).with_name("single.lua")
+        url = f"http://127.0.0.1:{process.port}/topics/{topic}"
+        command = ["wrk", url, "--threads=1", f"--connections={row.connections}", f"--script={script}"]
+        self._run([*command, "--duration=1"], process)
+        before = process.cpu_seconds()
+        found = json.loads(self._run([*command, f"--duration={math.ceil(seconds)}"], process).splitlines()[-1])
+        return {
+            "cpu_ns": 1e9 * (process.cpu_seconds() - before) / found["requests"],
+            "requests_per_second": found["requests"] / found["seconds"],
+            "p50_ms": found["p50_ms"],
+            "p99_ms": found["p99_ms"],
+            "failed_share": found["failed"] / found["requests"],
+        }
 
     def _start(self, gateway: Gateway, cores: int = 1, settings: dict[str, str] | None = None) -> Process:
         return Process(gateway, self.brokers, self.cpus[:cores], settings or {}, self.scratch / "gateway.log")

@@ -27,6 +27,8 @@ class Row:
 
 
 SHORT = ("--short",)
+# The row whose load comes from wrk, to check `ringgate bench`.
+WRK = "wrk"
 
 ROWS = {
     row.name: row
@@ -36,6 +38,7 @@ ROWS = {
         Row("varied", "100 varied records a request", connections=32, flags=("--varied",)),
         Row("single", "1 record a request, keep-alive", batch=1, least_lead=1.1),
         Row("short", "1 record a request, a new connection each", 1, flags=SHORT, least_lead=1.4),
+        Row(WRK, "1 record a request, from wrk", batch=1, against="single"),
         Row("latency", "100 records a request", half_of="keyless"),
         Row("latency-single", "1 record a request", batch=1, half_of="single"),
         Row("ndjson", "NDJSON to /ingest", flags=("--ndjson",), against="keyless"),

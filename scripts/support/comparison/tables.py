@@ -1,7 +1,7 @@
 """Results as Markdown tables. Every figure is the median of the rounds."""
 
 from .results import RINGGATE, Results
-from .rows import IDLE, ROWS, Row
+from .rows import IDLE, ROWS, WRK, Row
 
 IDLE_FIGURES = [
     ("ready_ms", "From start to the first acknowledged record", "{:.0f} ms", 100),
@@ -93,7 +93,7 @@ def latency(results: Results) -> str:
 def variants(results: Results) -> str:
     lines = []
     for row in rows_of(results):
-        if row.against:
+        if row.against and row.name != WRK:
             cost = results.median(row.name, RINGGATE, "cpu_ns")
             times = cost / results.median(row.against, RINGGATE, "cpu_ns")
             target = verdict(f"at most {row.most_cost:g}×", times <= row.most_cost) if row.most_cost else ""
@@ -112,6 +112,15 @@ def idle(results: Results) -> str:
     return table(["", *gateways, "Target"], lines)
 
 
+def agreement(results: Results) -> str:
+    figures = {"requests_per_second": ",.0f", "p50_ms": ".1f", "p99_ms": ".1f", "cpu_ns": ",.0f"}
+    lines = []
+    for tool, row in {"ringgate bench": "single", "wrk": WRK}.items() if WRK in results.samples else []:
+        cells = [format(results.median(row, RINGGATE, figure), form) for figure, form in figures.items()]
+        lines.append([tool, *cells, failed(results, ROWS[row], RINGGATE)])
+    return table(["Load from", "Requests/s", "p50, ms", "p99, ms", "ringgate's CPU ns a request", "Failed"], lines)
+
+
 def projection(results: Results) -> str:
     """What 64 cores could do if a record cost what it does with two cores and two producers."""
     if "producers" not in results.samples:
@@ -127,4 +136,4 @@ def projection(results: Results) -> str:
     return table(["If CPU time were the only limit", "64 cores"], lines)
 
 
-TABLES = {maker.__name__: maker for maker in (lead, detail, latency, variants, idle, projection)}
+TABLES = {maker.__name__: maker for maker in (lead, detail, latency, variants, idle, agreement, projection)}

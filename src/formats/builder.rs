@@ -197,7 +197,7 @@ impl<'a> Builder<'a> {
             let limit = self.options.max_headers;
             if record.header_count as usize >= limit {
                 let problem = format!("a record may have at most {limit} headers");
-                return Err(self.fault(413, cursor.position(), problem));
+                return Err(self.wrong(cursor.position(), problem));
             }
             let header = self.header(cursor, name_field)?;
             self.set.headers.push(header);

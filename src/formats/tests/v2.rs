@@ -115,7 +115,7 @@ fn strimzis_fields_are_read() {
         max_headers: 2,
         ..OPTIONS
     };
-    assert_refused(post("text", &record, &options), 413, "at most 2 headers");
+    assert_refused(post("text", &record, &options), 400, "at most 2 headers");
 }
 
 #[test]

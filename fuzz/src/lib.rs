@@ -1,0 +1,14 @@
+//! The gateway's parsers, and the checks that its property tests make of them.
+
+#[path = "../../src/formats/mod.rs"]
+pub mod formats;
+#[path = "../../src/json/mod.rs"]
+pub mod json;
+#[path = "../../src/formats/tests/oracle.rs"]
+pub mod oracle;
+#[path = "../../src/outcome.rs"]
+pub mod outcome;
+#[path = "../../src/http/proxy_protocol.rs"]
+pub mod proxy_protocol;
+#[path = "../../src/records.rs"]
+pub mod records;

@@ -71,6 +71,11 @@ fn named_layout(route: Route, media_type: &[u8]) -> Option<Layout> {
 fn other_layout(route: Route, media_type: &str) -> Option<Layout> {
     let (kind, subtype) = media_type.split_once('/')?;
     match subtype.strip_prefix("x-").unwrap_or(subtype) {
+        // v1 has the same envelope, and Confluent's Node.js client speaks nothing else.
+        "vnd.kafka.v1+json" | "vnd.kafka.binary.v1+json" if route == Route::V2 => {
+            Some(Layout::Envelope(Data::Binary))
+        }
+        "vnd.kafka.json.v1+json" if route == Route::V2 => Some(Layout::Envelope(Data::Json)),
         _ if route != Route::Ingest => None,
         // Forms are what curl sends when told nothing, and an envelope is not a record.
         "www-form-urlencoded" => None,

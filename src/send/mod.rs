@@ -1,7 +1,6 @@
 //! `ringgate send`: streams files or a pipe through the Rust client.
 
 mod input;
-mod pointer;
 mod reader;
 mod split;
 mod watch;

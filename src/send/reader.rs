@@ -8,9 +8,8 @@ use indicatif::ProgressBar;
 use ringgate_client::{Client, Delivery, Key, Value};
 
 use super::input::Input;
-use super::pointer::Pointer;
 use super::split::{Format, Splitter};
-use crate::json::Document;
+use crate::json::{Document, Pointer, Problem};
 
 const DEEPEST_JSON: usize = 1000;
 
@@ -98,11 +97,14 @@ impl Reader {
             return Ok((Key::NONE, Value::bytes(record)));
         }
         let document = Document::one(record, DEEPEST_JSON, 0).map_err(|error| {
-            anyhow!(
-                "invalid JSON at byte {} of the record: {} (--format text sends lines unchecked)",
-                error.offset + 1,
-                error.problem
-            )
+            let (byte, problem) = (error.offset + 1, error.problem);
+            let advice = match (format, problem) {
+                (Format::Ndjson, Problem::Incomplete) => {
+                    "--format json reads values that span lines"
+                }
+                _ => "--format text sends lines unchecked",
+            };
+            anyhow!("invalid JSON at byte {byte} of the record: {problem} ({advice})")
         })?;
         let key = match &self.key {
             Some((pointer, spelling)) => key_at(&document, pointer, spelling)?,

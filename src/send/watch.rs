@@ -173,7 +173,7 @@ fn progress_bar(inputs: &[Input], quiet: bool) -> anyhow::Result<ProgressBar> {
         _ if quiet => return Ok(ProgressBar::hidden()),
         Some(size) => (
             ProgressBar::new(size),
-            "{wide_bar} {bytes}/{total_bytes} read, {msg}, {eta} left",
+            "{wide_bar} {bytes}/{total_bytes} read, {msg}",
         ),
         None => (ProgressBar::no_length(), "{spinner} {bytes} read, {msg}"),
     };

@@ -123,7 +123,7 @@ fn apply(config: &mut Config, keys: &[Key], path: &str, value: &Value) -> anyhow
     }
 }
 
-fn nearest(typed: &str, known: impl Iterator<Item = String>) -> String {
+pub fn nearest(typed: &str, known: impl Iterator<Item = String>) -> String {
     let last_word = |name: &str| name.rsplit('.').next().unwrap_or(name).to_lowercase();
     known
         .map(|name| {

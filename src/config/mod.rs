@@ -8,7 +8,7 @@ mod value;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
-pub use load::{Flag, Source, read_toml};
+pub use load::{Flag, Source, nearest, read_toml};
 pub use reference::reference;
 pub use schema::{Key, Section};
 pub use value::{Secret, Setting, Size};

@@ -164,7 +164,7 @@ impl Launcher {
     }
 }
 
-fn state_root(settings: &Settings) -> anyhow::Result<PathBuf> {
+pub fn state_root(settings: &Settings) -> anyhow::Result<PathBuf> {
     let from_systemd = || std::env::var_os("STATE_DIRECTORY").map(PathBuf::from);
     let at_home = || Some(std::env::home_dir()?.join(".local/state/ringgate"));
     let root = settings.state_dir.clone();

@@ -19,6 +19,7 @@ const VERSION: u32 = 1;
 
 pub const STATE: &str = "state";
 pub const HEARTBEAT: &str = "controller";
+pub const WORKERS: &str = "workers";
 pub const GATEWAY: &str = "gateway/";
 pub const TROUBLE: &str = "trouble/";
 const SYNC: &str = "sync";
@@ -129,6 +130,16 @@ impl Log {
                 Some((key.strip_prefix(prefix)?, decode(&entry.value).ok()?))
             })
             .collect()
+    }
+
+    /// After [`load`](Self::load): the pulses read so far are history, however lately they came.
+    pub fn forget_pulses(&mut self) {
+        for (key, entry) in &mut self.entries {
+            if key.starts_with(GATEWAY) {
+                // The key stays, so that the controller can clear it from the topic.
+                entry.value.clear();
+            }
+        }
     }
 
     /// Reads at most one record, and gives its key.

@@ -1,24 +1,74 @@
-//! `ringgate pipeline`.
+//! The controller of roles and overflow topics, and what it shares with workers and gateways.
+//!
+//! `controller` decides, with `rewire`, `scaling` and `overflow`, and does no I/O. `lead` drives it
+//! against Kafka. Everyone else learns of its decisions only through the `state` in the `log`.
 
+mod changes;
+mod commands;
+mod controller;
+mod crew;
+mod file;
 pub mod graph;
+mod groups;
+mod lead;
+pub mod local;
 pub mod log;
+mod observe;
+mod overflow;
+mod rewire;
+mod scaling;
+mod seen;
+pub mod spec;
 pub mod state;
+mod status;
+pub mod stop;
+#[cfg(test)]
+mod tests;
+pub mod topics;
+pub mod transaction;
+mod web;
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+pub use commands::{Args, run};
 
 const LONGEST_NAME: usize = 48;
-
-#[derive(clap::Args)]
-pub struct Args {}
-
-pub fn run(_args: Args) -> anyhow::Result<()> {
-    anyhow::bail!("`ringgate pipeline` is not built yet")
-}
 
 crate::settings! {
     pub struct Settings {
         /// For a gateway: the name of the pipeline whose inputs it serves. Unset: none.
         follow: Option<String> = "",
+        /// For the controller and workers: the pipeline file.
+        file: PathBuf = "pipeline.toml",
         /// The controller's control port: status, metrics and the page.
-        listen: std::net::SocketAddr = "127.0.0.1:9084",
+        listen: SocketAddr = "127.0.0.1:9084",
+        /// Where a role's own consumer reaches that port. Unset: `http://` and `listen`.
+        url: Option<String> = "",
+        /// How long a controller must be silent before another takes over; at least 1s.
+        takeover_after: Duration = "10s",
+        /// How long a worker must be silent before its partitions go to the others; 1s to 5m, and
+        /// no less than the brokers' `group.min.session.timeout.ms`.
+        session_timeout: Duration = "10s",
+    }
+    sections {
+        launch: crate::launch::Settings,
+    }
+}
+
+impl Settings {
+    pub fn check(&self) -> anyhow::Result<()> {
+        let second = Duration::from_secs(1);
+        anyhow::ensure!(
+            self.takeover_after >= second,
+            "setting `pipeline.takeover_after` must be at least 1s"
+        );
+        anyhow::ensure!(
+            (second..=second * 300).contains(&self.session_timeout),
+            "setting `pipeline.session_timeout` must be 1s to 5m"
+        );
+        Ok(())
     }
 }
 

@@ -192,3 +192,22 @@ pub struct Heartbeat {
 pub struct Trouble {
     pub reason: String,
 }
+
+impl Phase {
+    /// Whether the topic counts towards the threshold.
+    pub fn is_live(self) -> bool {
+        self <= Self::Open
+    }
+
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Creating => "creating",
+            Self::Starting => "starting",
+            Self::Open => "open",
+            Self::Closing => "closing",
+            Self::Draining => "draining",
+            Self::Stopping => "stopping",
+            Self::Deleting => "deleting",
+        }
+    }
+}

@@ -27,8 +27,7 @@ pub fn run(mut log: Log, published: &Weak<ArcSwapOption<Table>>) {
         std::thread::sleep(PULSE_INTERVAL);
     }
     tracing::info!(topic = log.topic(), "read the routing table");
-    // These pulses are history, however lately they were read.
-    log.entries.clear();
+    log.forget_pulses();
     let own_key = format!("{}{}", log::GATEWAY, log::unique_word());
     while let Some(published) = published.upgrade() {
         let fleet = log.recent(log::GATEWAY, PULSE_LIFETIME).into_iter();

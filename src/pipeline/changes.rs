@@ -1,0 +1,115 @@
+//! Puts changes into words: those that a file would make, and those that were made.
+
+use super::file::Pipeline;
+use super::graph::{Graph, Wiring};
+use super::rewire;
+use super::state::State;
+
+/// What a controller would do with `file`, in order. Empty if nothing.
+pub fn planned(state: &State, file: &Pipeline) -> Vec<String> {
+    let (old, new) = (&state.graph, &file.graph);
+    let mut lines = Vec::new();
+    for queue in new.queues() {
+        let (Some(role), Some(wanted)) = (file.reader_of(queue), file.partitions_of(queue)) else {
+            continue;
+        };
+        let cluster = state.main_cluster(queue).map(|(_, cluster)| cluster);
+        let partitions = cluster.map_or(wanted, |cluster| cluster.partitions);
+        let (least, most) = role.workers(partitions).into_inner();
+        match cluster {
+            None => lines.push(format!(
+                "set up {queue}: a topic of {partitions} partitions, {least} to {most} workers"
+            )),
+            Some(cluster) if !(least..=most).contains(&cluster.workers) => {
+                let (from, to) = (cluster.workers, cluster.workers.clamp(least, most));
+                lines.push(format!("take {queue} from {from} to {to} workers"));
+            }
+            Some(_) => {}
+        }
+        if partitions != wanted {
+            lines.push(format!(
+                "keep {queue} at {partitions} partitions, not {wanted}: a change would move keys"
+            ));
+        }
+        let input = file.inputs.get(queue);
+        let dispatch = input.and_then(|input| input.overflow.dispatch(partitions));
+        if dispatch.as_ref() != state.dispatch.get(queue) {
+            lines.push(match dispatch {
+                None => format!("end overflow for {queue}"),
+                Some(it) => format!(
+                    "let {queue} overflow above {:.0} records/s, into topics of {:.0} each",
+                    it.threshold, it.capacity
+                ),
+            });
+        }
+    }
+    for (name, topic) in &new.outputs {
+        if old.outputs.get(name) != Some(topic) {
+            lines.push(format!("set up {name}: the topic {topic}"));
+        }
+    }
+    let change = rewire::plan(old, new);
+    for (name, input) in &old.inputs {
+        if !new.inputs.contains_key(name) {
+            lines.push(format!("close {name} to gateways"));
+        } else if !new.roles.contains_key(&input.role) {
+            lines.push(format!("let {} finish what {name} holds now", input.role));
+        }
+    }
+    lines.extend(change.pause.iter().map(|queue| format!("pause {queue}")));
+    lines.extend(change.drain.iter().map(|queue| format!("drain {queue}")));
+    lines.extend(rewirings(old, new));
+    lines
+}
+
+fn rewirings(old: &Graph, new: &Graph) -> Vec<String> {
+    let links = |graph: &Graph| -> Vec<(String, String)> {
+        let inputs = graph.inputs.iter();
+        let inputs = inputs.map(|(name, input)| (name.clone(), input.role.clone()));
+        let roles = graph.roles.iter();
+        let roles = roles.map(|(name, wiring)| (name.clone(), targets(wiring)));
+        inputs.chain(roles).collect()
+    };
+    let (old, new) = (links(old), links(new));
+    let wired = new.iter().filter(|link| !old.contains(link));
+    let wired = wired.map(|(name, to)| format!("wire {name} -> {to}"));
+    let gone = old
+        .iter()
+        .filter(|(name, _)| new.iter().all(|it| it.0 != *name));
+    let gone = gone.map(|(name, _)| format!("remove {name}"));
+    wired.chain(gone).collect()
+}
+
+fn targets(wiring: &Wiring) -> String {
+    let targets: Vec<_> = wiring.targets().map(String::as_str).collect();
+    match targets.is_empty() {
+        true => "nothing".into(),
+        false => targets.join(" | "),
+    }
+}
+
+/// The lines for the log when `new` has been stored over `old`.
+pub fn between(old: &State, new: &State) -> Vec<String> {
+    let mut lines = rewirings(&old.graph, &new.graph);
+    let waiting = |state: &State| state.change.as_ref().map(rewire::describe);
+    let step = waiting(new).filter(|step| Some(step) != waiting(old).as_ref());
+    lines.extend(step.map(|step| format!("rewiring: {step}")));
+    for (id, cluster) in &new.clusters {
+        let before = old.clusters.get(id);
+        if let Some(phase) = cluster.phase()
+            && before.and_then(|before| before.phase()) != Some(phase)
+        {
+            lines.push(format!("{id} is {}", phase.word()));
+        }
+        if before.map_or(0, |before| before.workers) != cluster.workers {
+            lines.push(format!("{id}: workers = {}", cluster.workers));
+        }
+    }
+    for (id, cluster) in &old.clusters {
+        if !new.clusters.contains_key(id) {
+            let fate = cluster.overflow.map_or("is kept", |_| "was deleted");
+            lines.push(format!("{id} is gone; its topic {} {fate}", cluster.topic));
+        }
+    }
+    lines
+}

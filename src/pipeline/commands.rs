@@ -1,0 +1,188 @@
+//! `ringgate pipeline`, `pipeline plan` and `pipeline status`.
+
+use std::io::Write;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, ensure};
+use tokio::sync::watch;
+
+use super::crew::Crew;
+use super::file::Pipeline;
+use super::lead::Lead;
+use super::local::{self, Local};
+use super::log::{self, Log};
+use super::observe::Observer;
+use super::seen::Meters;
+use super::state::Heartbeat;
+use super::status::Status;
+use super::stop::Stop;
+use super::topics::Topics;
+use super::{changes, rewire, web};
+use crate::config::{Config, Source};
+use crate::launch::Launcher;
+use crate::{control, logging};
+
+const LIMIT: Duration = Duration::from_secs(10);
+/// How long `status` watches, to measure flow and to hear a controller.
+const WATCH: Duration = Duration::from_secs(2);
+
+#[derive(clap::Args)]
+#[command(args_conflicts_with_subcommands = true)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Option<Command>,
+
+    #[command(flatten)]
+    target: Target,
+
+    /// The control port: status page and metrics [setting: pipeline.listen]
+    #[arg(long, value_name = "ADDRESS")]
+    listen: Option<String>,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Show what the controller would do with a file, and change nothing
+    Plan(Target),
+    /// Draw the pipeline with its flow, lag and workers; needs no controller
+    Status {
+        #[command(flatten)]
+        target: Target,
+
+        /// Print JSON instead
+        #[arg(long)]
+        json: bool,
+    },
+}
+
+#[derive(clap::Args)]
+struct Target {
+    /// The pipeline file [setting: pipeline.file]
+    file: Option<String>,
+
+    #[command(flatten)]
+    source: Source,
+}
+
+impl Target {
+    fn load(&self, listen: Option<&str>) -> anyhow::Result<Config> {
+        let config = self.source.load(&[
+            ("FILE", "pipeline.file", self.file.as_deref()),
+            ("--listen", "pipeline.listen", listen),
+        ])?;
+        logging::init(&config.log);
+        config.pipeline.check().map(|()| config)
+    }
+}
+
+pub fn run(args: Args) -> anyhow::Result<()> {
+    match args.command {
+        None => control(
+            args.target.load(args.listen.as_deref())?,
+            &args.target.source,
+        ),
+        Some(Command::Plan(target)) => plan(&target.load(None)?),
+        Some(Command::Status { target, json }) => status(&target.load(None)?, json),
+    }
+}
+
+fn control(config: Config, source: &Source) -> anyhow::Result<()> {
+    let (settings, token) = (&config.pipeline, config.admin_token.as_ref());
+    let local = Local::open(settings)?;
+    let name = local.pipeline.name.clone();
+    let port = control::Port::bind("pipeline.listen", settings.listen, token)?;
+    let address = port.address()?;
+    let launcher = Arc::new(Launcher::open(&settings.launch, &local::scope(&name))?);
+
+    // Workers read the same files, at the same paths, and nothing from the controller's flags.
+    let url = settings.url.clone().unwrap_or(format!("http://{address}"));
+    let mut env = vec![
+        ("RINGGATE_BROKERS".into(), config.kafka.brokers.join(",")),
+        (
+            "RINGGATE_PIPELINE_FILE".into(),
+            local.path.display().to_string(),
+        ),
+        ("RINGGATE_PIPELINE_URL".into(), url),
+    ];
+    if let Some(path) = &source.config {
+        let path = std::path::absolute(path)?.display().to_string();
+        env.push(("RINGGATE_CONFIG".into(), path));
+    }
+
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    let runtime = runtime.worker_threads(1).enable_all().build()?;
+    let (orders, orders_in) = watch::channel(None);
+    let (report_out, report) = watch::channel(Default::default());
+    let mut lead = Lead {
+        log: Log::open(&config.kafka, &name)?,
+        topics: Topics::open(&config.kafka)?,
+        observer: Observer::open(&config.kafka)?,
+        launcher: launcher.clone(),
+        board: Arc::default(),
+        runtime: runtime.handle().clone(),
+        stop: Stop::on_signal()?,
+        id: log::unique_word(),
+        config,
+        local,
+        orders,
+        report,
+    };
+    runtime.spawn(port.serve(web::routes(lead.board.clone())));
+    runtime.spawn(Crew::new(launcher, name, env).run(orders_in, report_out));
+    tracing::info!("the status page is at http://{address}/");
+    lead.run()
+}
+
+fn plan(config: &Config) -> anyhow::Result<()> {
+    let file = Pipeline::read(&config.pipeline.file)?;
+    let mut log = Log::open(&config.kafka, &file.name)?;
+    log.load(LIMIT)?;
+    let state = log.state()?.unwrap_or_default();
+    rewire::check(&state, &file)?;
+    let lines = changes::planned(&state, &file);
+    let mut out = std::io::stdout().lock();
+    if lines.is_empty() {
+        writeln!(out, "no change to topics, wiring or workers")?;
+    }
+    for (number, line) in (1..).zip(lines) {
+        writeln!(out, "{number}. {line}")?;
+    }
+    Ok(())
+}
+
+fn status(config: &Config, json: bool) -> anyhow::Result<()> {
+    // The name alone, since an edit that was refused is a good reason to ask.
+    #[derive(serde::Deserialize)]
+    struct Named {
+        name: String,
+    }
+    let Named { name } = crate::config::read_toml(&config.pipeline.file)?;
+    super::check_name(&name)?;
+    let mut log = Log::open(&config.kafka, &name)?;
+    let never_run = || format!("the pipeline `{name}` has never run: start `ringgate pipeline`");
+    ensure!(log.load(LIMIT)?, never_run());
+    log.forget_pulses();
+    log.entries.remove(log::HEARTBEAT);
+
+    let observer = Observer::open(&config.kafka)?;
+    let mut meters = Meters::default();
+    let mut look = |log: &Log| -> anyhow::Result<_> {
+        let state = log.state()?.with_context(never_run)?;
+        let seen = observer.look(&state, log)?;
+        meters.handle(&state, &seen, Instant::now());
+        Ok((state, seen))
+    };
+    look(&log)?;
+    log.poll(WATCH);
+    let (state, seen) = look(&log)?;
+    let heartbeat = log.recent::<Heartbeat>(log::HEARTBEAT, Duration::MAX).pop();
+    let notices = heartbeat.map(|(_, heartbeat)| heartbeat.notices);
+    let status = Status::new(&name, &state, &seen, &meters, notices);
+    let mut out = std::io::stdout().lock();
+    match json {
+        true => writeln!(out, "{}", serde_json::to_string_pretty(&status)?)?,
+        false => write!(out, "{status}")?,
+    }
+    Ok(())
+}

@@ -1,0 +1,136 @@
+//! Keeps the workers that the state calls for running, through the launcher.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_util::future::join_all;
+use tokio::sync::watch;
+
+use super::state::State;
+use crate::launch::{Instance, Launcher, Spec};
+
+const INTERVAL: Duration = Duration::from_secs(1);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
+/// A worker that is asked to stop has this long to finish its batch.
+const GRACE: Duration = Duration::from_secs(60);
+
+/// The host of each worker that a command started, by name.
+pub type Placements = BTreeMap<String, String>;
+
+/// A state to carry out, and the time until which no other controller will have taken over.
+pub type Orders = Option<(Arc<State>, Instant)>;
+
+#[derive(Clone, Default, PartialEq)]
+pub struct Report {
+    pub placements: Placements,
+    pub failure: Option<String>,
+}
+
+pub struct Crew {
+    launcher: Arc<Launcher>,
+    pipeline: String,
+    env: Vec<(String, String)>,
+    /// For each worker started lately: when, and how long the next start must wait.
+    started: BTreeMap<String, (Instant, Duration)>,
+    stopping: BTreeMap<String, Instant>,
+}
+
+impl Crew {
+    pub fn new(launcher: Arc<Launcher>, pipeline: String, env: Vec<(String, String)>) -> Self {
+        Self {
+            launcher,
+            pipeline,
+            env,
+            started: BTreeMap::new(),
+            stopping: BTreeMap::new(),
+        }
+    }
+
+    /// Commands may take minutes, so this runs beside the controller and not within it.
+    pub async fn run(mut self, mut orders: watch::Receiver<Orders>, report: watch::Sender<Report>) {
+        while !matches!(
+            tokio::time::timeout(INTERVAL, orders.changed()).await,
+            Ok(Err(_))
+        ) {
+            let running = self.launcher.running().await;
+            let orders = orders.borrow_and_update().clone();
+            let Some((state, _)) = orders.filter(|(_, until)| Instant::now() < *until) else {
+                continue;
+            };
+            let result = match running {
+                Ok(running) => {
+                    let hosts = running.iter();
+                    let hosts =
+                        hosts.filter_map(|it| Some((it.name.clone(), it.host.clone()?.name)));
+                    report.send_modify(|report| report.placements = hosts.collect());
+                    self.reconcile(&state, &running).await
+                }
+                Err(error) => Err(error),
+            };
+            let failure = result.err().map(|error| format!("{error:#}"));
+            // A failure stands while its worker waits to be tried again.
+            if failure.is_some() || self.started.is_empty() {
+                report.send_modify(|report| report.failure = failure);
+            }
+        }
+    }
+
+    async fn reconcile(&mut self, state: &State, running: &[Instance]) -> anyhow::Result<()> {
+        let (now, launcher) = (Instant::now(), &self.launcher);
+        let mut wanted = self.wanted(state);
+        let spare = running.iter().map(|instance| &instance.name);
+        let spare: Vec<_> = spare
+            .filter(|name| wanted.remove(*name).is_none())
+            .collect();
+
+        self.stopping.retain(|name, _| spare.contains(&name));
+        let stops = spare.into_iter().map(|name| {
+            let overdue = now - *self.stopping.entry(name.clone()).or_insert(now) > GRACE;
+            async move {
+                match overdue {
+                    true => launcher.kill(name).await,
+                    false => launcher.stop(name).await,
+                }
+            }
+        });
+        let stops = join_all(stops);
+
+        self.started
+            .retain(|_, (at, wait)| now - *at < *wait * 2 + INTERVAL * 2);
+        wanted.retain(|name, _| {
+            let last = self.started.get(name).copied();
+            let due = last.is_none_or(|(at, wait)| now - at >= wait);
+            if due {
+                let wait = last.map_or(INTERVAL, |(_, wait)| LONGEST_BACKOFF.min(wait * 2));
+                self.started.insert(name.clone(), (now, wait));
+            }
+            due
+        });
+        let starts = join_all(wanted.values().map(|spec| async move {
+            let instance = launcher.start(spec).await?;
+            tracing::info!(name = instance.name, pid = instance.pid, "started a worker");
+            Ok(())
+        }));
+        let (stops, starts) = tokio::join!(stops, starts);
+        stops.into_iter().chain(starts).collect()
+    }
+
+    fn wanted(&self, state: &State) -> BTreeMap<String, Spec> {
+        let clusters = state.clusters.iter();
+        let slots = clusters.flat_map(|(id, it)| (1..=it.workers).map(move |slot| (id, it, slot)));
+        let specs = slots.map(|(id, cluster, slot)| Spec {
+            name: format!("{}.{id}.{slot}", self.pipeline),
+            args: vec![
+                "role".into(),
+                format!("--slot={slot}"),
+                "--".into(),
+                id.clone(),
+            ],
+            env: self.env.clone(),
+            zone: cluster.zone.clone(),
+            ..Spec::default()
+        });
+        specs.map(|spec| (spec.name.clone(), spec)).collect()
+    }
+}

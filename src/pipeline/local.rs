@@ -1,0 +1,143 @@
+//! This machine's knowledge of programs: the pipeline file, and the roles that it used to have.
+//!
+//! A role that is removed from the file must still run until it is drained, even if its workers
+//! restart meanwhile. Commands never come from Kafka, so each machine keeps its own copy.
+
+use std::fs::{self, DirBuilder, OpenOptions};
+use std::io::Write;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, ensure};
+use serde::{Deserialize, Serialize};
+use toml::Table;
+
+use super::Settings;
+use super::file::{Pipeline, read_role};
+use super::spec::Role;
+use crate::config::read_toml;
+
+const VERSION: u32 = 1;
+const LOOK_INTERVAL: Duration = Duration::from_millis(400);
+
+#[derive(Serialize, Deserialize)]
+struct Remembered {
+    version: u32,
+    role: Table,
+}
+
+pub struct Local {
+    pub path: PathBuf,
+    /// The last version of the file that was accepted.
+    pub pipeline: Pipeline,
+    /// Why the file, as it is now, is not that version.
+    pub refusal: Option<String>,
+    memory: PathBuf,
+    last_look: (Instant, Option<Table>),
+}
+
+impl Local {
+    pub fn open(settings: &Settings) -> anyhow::Result<Self> {
+        let path = std::path::absolute(&settings.file)?;
+        let pipeline = Pipeline::read(&path)?;
+        let root = crate::launch::state_root(&settings.launch)?;
+        let local = Self {
+            memory: root.join(scope(&pipeline.name)),
+            last_look: (Instant::now(), None),
+            refusal: None,
+            path,
+            pipeline,
+        };
+        local.remember(&local.pipeline)?;
+        Ok(local)
+    }
+
+    /// Where programs run.
+    pub fn folder(&self) -> &Path {
+        self.path.parent().unwrap_or(&self.path)
+    }
+
+    /// Takes up an edit if it is valid and `accept` agrees. True if it did.
+    pub fn refresh(&mut self, accept: impl Fn(&Pipeline) -> anyhow::Result<()>) -> bool {
+        if self.last_look.0.elapsed() < LOOK_INTERVAL {
+            return false;
+        }
+        let result = self.look(accept);
+        let refusal = result.as_ref().err().map(|error| format!("{error:#}"));
+        self.refusal = refusal.map(|why| format!("the edited pipeline file is refused: {why}"));
+        result.unwrap_or(false)
+    }
+
+    fn look(&mut self, accept: impl Fn(&Pipeline) -> anyhow::Result<()>) -> anyhow::Result<bool> {
+        let (_, before) = std::mem::replace(&mut self.last_look, (Instant::now(), None));
+        let table: Table = read_toml(&self.path)?;
+        self.last_look.1 = Some(table.clone());
+        // The first half of a file that is being saved may be a valid, smaller pipeline.
+        if table == self.pipeline.table || before.as_ref() != Some(&table) {
+            return Ok(false);
+        }
+        let edited = Pipeline::from_table(table)?;
+        ensure!(
+            edited.name == self.pipeline.name,
+            "another `name` is another pipeline, which needs its own controller"
+        );
+        accept(&edited)?;
+        self.remember(&edited)?;
+        self.pipeline = edited;
+        Ok(true)
+    }
+
+    /// A role as the file has it or, failing that, last had it; and its table, to compare by.
+    pub fn role(&self, name: &str) -> anyhow::Result<(Role, Table)> {
+        super::check_name(name)?;
+        let table = match role_table(&self.pipeline, name) {
+            Some(table) => table.clone(),
+            None => {
+                let absent = || format!("role `{name}` is not in {}", self.path.display());
+                let copy: Remembered = read_toml(&self.copy_of(name)).with_context(absent)?;
+                ensure!(copy.version == VERSION, absent());
+                copy.role
+            }
+        };
+        Ok((read_role(&table)?, table))
+    }
+
+    fn copy_of(&self, role: &str) -> PathBuf {
+        self.memory.join(format!("{role}.role.toml"))
+    }
+
+    fn remember(&self, pipeline: &Pipeline) -> anyhow::Result<()> {
+        let write = |name: &String| -> anyhow::Result<()> {
+            let role = role_table(pipeline, name).cloned().unwrap_or_default();
+            let version = VERSION;
+            let draft = self.memory.join(super::log::unique_word());
+            // A URL may hold a password.
+            let mut options = OpenOptions::new();
+            let mut file = options
+                .write(true)
+                .create_new(true)
+                .mode(0o600)
+                .open(&draft)?;
+            file.write_all(toml::to_string(&Remembered { version, role })?.as_bytes())?;
+            Ok(fs::rename(draft, self.copy_of(name))?)
+        };
+        let mut folder = DirBuilder::new();
+        let made = folder.recursive(true).mode(0o700).create(&self.memory);
+        made.map_err(anyhow::Error::from)
+            .and_then(|()| pipeline.roles.keys().try_for_each(write))
+            .with_context(|| {
+                let folder = self.memory.display();
+                format!("cannot write to {folder}; set `pipeline.launch.state_dir`")
+            })
+    }
+}
+
+/// The launcher's name for a pipeline's workers.
+pub fn scope(pipeline: &str) -> String {
+    format!("pipeline-{pipeline}")
+}
+
+fn role_table<'a>(pipeline: &'a Pipeline, name: &str) -> Option<&'a Table> {
+    pipeline.table.get("roles")?.get(name)?.as_table()
+}

@@ -1,0 +1,177 @@
+//! Looks at Kafka: the offsets of the pipeline's topics, and the groups that read them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, bail};
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::types::RDKafkaRespErr;
+use rdkafka::{Offset, TopicPartitionList};
+
+use super::groups;
+use super::log::{self, Log};
+use super::seen::{Extent, Seen};
+use super::state::{Marks, Phase, Pulse, State, Trouble};
+use crate::kafka;
+use crate::routing::PULSE_LIFETIME;
+
+const LIMIT: Duration = Duration::from_secs(5);
+const SURVEY_INTERVAL: Duration = Duration::from_secs(5);
+const SURVEY_LIFETIME: Duration = Duration::from_secs(60);
+
+/// The search for groups that the pipeline does not know. Asking about every group of a large
+/// cluster is slow, so a thread of its own does it.
+#[derive(Default)]
+struct Survey {
+    topics: Vec<String>,
+    found: Option<(Instant, Vec<String>)>,
+}
+
+pub struct Observer {
+    client: Arc<BaseConsumer>,
+    survey: Arc<Mutex<Survey>>,
+}
+
+impl Observer {
+    pub fn open(kafka: &kafka::Settings) -> anyhow::Result<Self> {
+        let client: BaseConsumer = kafka
+            .rdkafka()?
+            // This client reads no records. A drain must also wait for open transactions.
+            .set("isolation.level", "read_uncommitted")
+            .set("socket.nagle.disable", "true")
+            .create()?;
+        let (client, survey) = (Arc::new(client), Arc::default());
+        let shared = (client.clone(), Arc::downgrade(&survey));
+        std::thread::Builder::new()
+            .name("survey".into())
+            .spawn(move || keep_surveying(&shared.0, &shared.1))?;
+        Ok(Self { client, survey })
+    }
+
+    pub fn look(&self, state: &State, log: &Log) -> anyhow::Result<Seen> {
+        // Errors queue up until they are polled.
+        while self.client.poll(Duration::ZERO).is_some() {}
+        let mut seen = Seen::default();
+        let clusters = state.clusters.values();
+        let mut names: BTreeSet<_> = clusters.map(|cluster| cluster.group.clone()).collect();
+        {
+            let clusters = state.clusters.values();
+            let overflowing = clusters
+                .filter(|it| it.overflow.is_some() || state.dispatch.contains_key(&it.destination));
+            let mut survey = lock(&self.survey);
+            survey.topics = overflowing.map(|cluster| cluster.topic.clone()).collect();
+            if let Some((at, found)) = &survey.found {
+                seen.surveyed = at.elapsed() < SURVEY_LIFETIME;
+                names.extend(found.iter().cloned());
+            }
+        }
+        // Groups come first: ends that are read later can only show more lag, never less.
+        let names: Vec<_> = names.into_iter().collect();
+        seen.groups = groups::describe(self.client.client(), &names, LIMIT)
+            .context("cannot describe the consumer groups")?;
+        seen.topics = self.extents(state).context("cannot read end offsets")?;
+
+        for (_, pulse) in log.recent::<Pulse>(log::GATEWAY, PULSE_LIFETIME) {
+            for (input, flow) in pulse.flows {
+                let sum = seen.flows.entry(input).or_default();
+                *sum = [*sum, flow].into_iter().sum();
+            }
+        }
+        for (key, trouble) in log.recent::<Trouble>(log::TROUBLE, Duration::MAX) {
+            let (cluster, _worker) = key.split_once('/').unwrap_or((key, ""));
+            seen.troubles.insert(cluster.into(), trouble.reason);
+        }
+        Ok(seen)
+    }
+
+    fn extents(&self, state: &State) -> anyhow::Result<BTreeMap<String, Extent>> {
+        let clusters = state.clusters.values();
+        let clusters = clusters.filter(|cluster| cluster.phase() != Some(Phase::Deleting));
+        let coming = state.change.iter().map(|change| &change.target);
+        let outputs = coming.chain([&state.graph]);
+        let topics: BTreeSet<&String> = clusters
+            .map(|cluster| &cluster.topic)
+            .chain(outputs.flat_map(|graph| graph.outputs.values()))
+            .chain([&state.dead_letters])
+            .filter(|topic| !topic.is_empty())
+            .collect();
+        let mut partitions = TopicPartitionList::new();
+        for topic in topics {
+            for partition in 0..self.partitions(topic)? {
+                partitions.add_partition(topic, partition as i32);
+            }
+        }
+        let mut starts = self.offsets(partitions.clone(), Offset::Beginning)?;
+        let ends = self.offsets(partitions, Offset::End)?.into_iter();
+        let extents = ends.map(|(topic, ends)| {
+            let starts = starts.remove(&topic).unwrap_or_default();
+            (topic, Extent { starts, ends })
+        });
+        Ok(extents.collect())
+    }
+
+    /// 0 if the topic does not exist, or is not ready.
+    pub fn partitions(&self, topic: &str) -> anyhow::Result<usize> {
+        use RDKafkaRespErr::*;
+        let metadata = self.client.fetch_metadata(Some(topic), LIMIT)?;
+        let found = metadata.topics().first().context("Kafka gave no answer")?;
+        match found.error() {
+            None => Ok(found.partitions().len()),
+            Some(RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART) => Ok(0),
+            Some(RD_KAFKA_RESP_ERR_LEADER_NOT_AVAILABLE) => Ok(0),
+            Some(error) => bail!("{topic}: {}", rdkafka::error::RDKafkaErrorCode::from(error)),
+        }
+    }
+
+    fn offsets(
+        &self,
+        mut partitions: TopicPartitionList,
+        which: Offset,
+    ) -> anyhow::Result<BTreeMap<String, Marks>> {
+        let mut topics = BTreeMap::<String, Marks>::new();
+        if partitions.count() == 0 {
+            return Ok(topics);
+        }
+        // Kafka spells "the start" and "the end" as timestamps with the values of these offsets.
+        partitions.set_all_offsets(which)?;
+        for answer in self.client.offsets_for_times(partitions, LIMIT)?.elements() {
+            answer.error()?;
+            let Offset::Offset(offset) = answer.offset() else {
+                bail!("{} gave no offset", answer.topic());
+            };
+            let marks = topics.entry(answer.topic().into()).or_default();
+            let index = answer.partition() as usize;
+            marks.resize(marks.len().max(index + 1), 0);
+            marks[index] = offset;
+        }
+        Ok(topics)
+    }
+}
+
+fn lock(survey: &Mutex<Survey>) -> MutexGuard<'_, Survey> {
+    survey.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn keep_surveying(client: &BaseConsumer, survey: &Weak<Mutex<Survey>>) {
+    let mut due = Instant::now();
+    let mut last_topics = Vec::new();
+    while let Some(survey) = survey.upgrade() {
+        let topics = lock(&survey).topics.clone();
+        if !topics.is_empty() && (Instant::now() >= due || topics != last_topics) {
+            match readers(client, &topics) {
+                Ok(found) => lock(&survey).found = Some((Instant::now(), found)),
+                Err(error) => tracing::warn!("cannot list the consumer groups: {error:#}"),
+            }
+            (due, last_topics) = (Instant::now() + SURVEY_INTERVAL, topics);
+        }
+        std::thread::sleep(Duration::from_millis(200));
+    }
+}
+
+fn readers(client: &BaseConsumer, topics: &[String]) -> anyhow::Result<Vec<String>> {
+    let names = groups::list(client.client(), LIMIT)?;
+    let mut groups = groups::describe(client.client(), &names, LIMIT)?;
+    groups.retain(|_, group| topics.iter().any(|topic| group.reads(topic)));
+    Ok(groups.into_keys().collect())
+}

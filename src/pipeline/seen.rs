@@ -1,0 +1,125 @@
+//! What the controller has seen of Kafka, and the rates that follow from looking repeatedly.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::{Duration, Instant};
+
+use serde::Serialize;
+
+use super::state::{Cluster, Flow, Marks, State};
+
+const RATE_WINDOW: Duration = Duration::from_secs(3);
+
+/// One look, begun after the last state was stored. Offsets count transaction markers too.
+#[derive(Clone, Debug, Default)]
+pub struct Seen {
+    /// The pipeline's topics that exist.
+    pub topics: BTreeMap<String, Extent>,
+    /// The pipeline's consumer groups, and any others that were found on its topics.
+    pub groups: BTreeMap<String, Group>,
+    /// Whether the search for those others succeeded lately.
+    pub surveyed: bool,
+    /// By input, summed over the gateways.
+    pub flows: BTreeMap<String, Flow>,
+    /// By cluster, why a worker has stopped.
+    pub troubles: BTreeMap<String, String>,
+}
+
+/// By partition. The ends include records of transactions that are still open.
+#[derive(Clone, Debug, Default)]
+pub struct Extent {
+    pub starts: Marks,
+    pub ends: Marks,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Group {
+    pub members: u32,
+    /// By topic, how many partitions the members hold.
+    pub assigned: BTreeMap<String, usize>,
+    /// By topic and partition.
+    pub committed: BTreeMap<String, BTreeMap<i32, i64>>,
+}
+
+impl Group {
+    pub fn reads(&self, topic: &str) -> bool {
+        self.assigned.contains_key(topic) || self.committed.contains_key(topic)
+    }
+}
+
+impl Seen {
+    pub fn members(&self, cluster: &Cluster) -> Option<u32> {
+        Some(self.groups.get(&cluster.group)?.members)
+    }
+
+    /// Whether every partition has a consumer.
+    pub fn is_served(&self, cluster: &Cluster) -> bool {
+        let group = self.groups.get(&cluster.group);
+        let assigned = group.and_then(|group| group.assigned.get(&cluster.topic));
+        let extent = self.topics.get(&cluster.topic);
+        extent.is_some_and(|extent| assigned == Some(&extent.ends.len()))
+    }
+
+    /// The offsets that `group` has yet to pass; `None` if the topic was not seen.
+    pub fn lag(&self, topic: &str, group: &str) -> Option<u64> {
+        self.lag_behind(topic, group, &self.topics.get(topic)?.ends)
+    }
+
+    pub fn lag_behind(&self, topic: &str, group: &str, marks: &Marks) -> Option<u64> {
+        let starts = &self.topics.get(topic)?.starts;
+        let committed = self
+            .groups
+            .get(group)
+            .and_then(|it| it.committed.get(topic));
+        let lags = (0..).zip(starts).zip(marks).map(|((index, &start), mark)| {
+            let done = committed.and_then(|offsets| offsets.get(&index));
+            (mark - done.map_or(start, |done| start.max(*done))).max(0) as u64
+        });
+        Some(lags.sum())
+    }
+
+    pub fn readers_of(&self, topic: &str) -> impl Iterator<Item = &String> {
+        let groups = self.groups.iter();
+        groups.filter_map(move |(name, group)| group.reads(topic).then_some(name))
+    }
+}
+
+/// A topic's traffic: records a second written and finished, and records waiting.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct Load {
+    pub flow: f64,
+    pub done: f64,
+    pub lag: u64,
+}
+
+/// Recent readings of each topic: when, its summed end offsets, and its lag.
+#[derive(Default)]
+pub struct Meters(BTreeMap<String, VecDeque<(Instant, i64, u64)>>);
+
+impl Meters {
+    pub fn handle(&mut self, state: &State, seen: &Seen, now: Instant) {
+        self.0.retain(|topic, _| seen.topics.contains_key(topic));
+        for (topic, extent) in &seen.topics {
+            let cluster = state.clusters.values().find(|it| it.topic == *topic);
+            let lag = cluster.and_then(|cluster| seen.lag(topic, &cluster.group));
+            let readings = self.0.entry(topic.clone()).or_default();
+            readings.push_back((now, extent.ends.iter().sum(), lag.unwrap_or(0)));
+            while readings.get(1).is_some_and(|it| now - it.0 >= RATE_WINDOW) {
+                readings.pop_front();
+            }
+        }
+    }
+
+    pub fn load(&self, topic: &str) -> Load {
+        let ends = self.0.get(topic).and_then(|it| it.front().zip(it.back()));
+        let Some((&(then, end_then, lag_then), &(now, end, lag))) = ends else {
+            return Load::default();
+        };
+        let seconds = (now - then).as_secs_f64().max(0.25);
+        let written = (end - end_then).max(0) as f64;
+        Load {
+            flow: written / seconds,
+            done: (written + lag_then as f64 - lag as f64).max(0.0) / seconds,
+            lag,
+        }
+    }
+}

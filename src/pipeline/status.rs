@@ -1,0 +1,266 @@
+//! The pipeline as people and monitors see it.
+
+use std::fmt::{self, Write};
+
+use serde::Serialize;
+
+use super::graph::Graph;
+use super::rewire;
+use super::seen::{Load, Meters, Seen};
+use super::state::{Cluster, State};
+use crate::control::prometheus::Page;
+
+#[derive(Clone, Default, Serialize)]
+pub struct Status {
+    pub name: String,
+    /// Whether a controller is acting.
+    pub acting: bool,
+    pub notices: Vec<String>,
+    /// What a rewiring is waiting for.
+    pub change: Option<String>,
+    pub graph: Graph,
+    /// In the order of the flow.
+    pub clusters: Vec<ClusterStatus>,
+    pub outputs: Vec<OutputStatus>,
+    pub overflow: Vec<OverflowStatus>,
+    /// The offsets that the dead-letter topic spans, a marker for each batch included.
+    pub dead_letters: i64,
+}
+
+#[derive(Clone, Serialize)]
+pub struct ClusterStatus {
+    pub id: String,
+    pub destination: String,
+    pub role: String,
+    pub topic: String,
+    pub partitions: u32,
+    pub is_overflow: bool,
+    pub state: &'static str,
+    pub workers: u32,
+    pub wanted_workers: u32,
+    #[serde(flatten)]
+    pub load: Load,
+}
+
+#[derive(Clone, Serialize)]
+pub struct OutputStatus {
+    pub name: String,
+    pub topic: String,
+    pub flow: f64,
+}
+
+#[derive(Clone, Serialize)]
+pub struct OverflowStatus {
+    pub input: String,
+    /// Records a second at the gateways.
+    pub offered: f64,
+    pub main_threshold: f64,
+    /// The main topic's, and that of each overflow topic that is not closing.
+    pub threshold: f64,
+    pub topics: usize,
+}
+
+impl Status {
+    /// `notices` are the acting controller's; `None` if there is none.
+    pub fn new(
+        name: &str,
+        state: &State,
+        seen: &Seen,
+        meters: &Meters,
+        notices: Option<Vec<String>>,
+    ) -> Self {
+        let describe = |id: &String, cluster: &Cluster| ClusterStatus {
+            id: id.clone(),
+            destination: cluster.destination.clone(),
+            role: state.role_of(cluster).into(),
+            topic: cluster.topic.clone(),
+            partitions: cluster.partitions,
+            is_overflow: cluster.overflow.is_some(),
+            state: match cluster.phase() {
+                _ if seen.troubles.contains_key(id) => "stopped",
+                _ if state.is_paused(cluster) => "paused",
+                Some(phase) => phase.word(),
+                None if seen.is_served(cluster) => "running",
+                None => "starting",
+            },
+            workers: seen.members(cluster).unwrap_or(0),
+            wanted_workers: cluster.workers,
+            load: meters.load(&cluster.topic),
+        };
+        let clusters = state.graph.queues().into_iter().flat_map(|queue| {
+            let overflow = state.overflow_of(queue).into_iter();
+            let overflow = overflow.map(|(id, cluster, _)| (id, cluster));
+            state.main_cluster(queue).into_iter().chain(overflow)
+        });
+        let outputs = state.graph.outputs.iter();
+        let outputs = outputs.map(|(name, topic)| OutputStatus {
+            name: name.clone(),
+            topic: topic.clone(),
+            flow: meters.load(topic).flow,
+        });
+        let overflow = state.dispatch.iter().map(|(input, dispatch)| {
+            let topics = state.overflow_of(input);
+            let live = topics.iter().filter(|(.., it)| it.phase.is_live()).count();
+            let flow = seen.flows.get(input).copied().unwrap_or_default();
+            OverflowStatus {
+                input: input.clone(),
+                offered: flow.pinned + flow.spillable,
+                main_threshold: dispatch.threshold,
+                threshold: dispatch.threshold + dispatch.capacity * live as f64,
+                topics: topics.len(),
+            }
+        });
+        let troubles = seen.troubles.iter();
+        let troubles = troubles.filter(|(id, _)| state.clusters.contains_key(*id));
+        let troubles = troubles.map(|(id, reason)| format!("{id} has stopped: {reason}"));
+        let dead_letters = seen.topics.get(&state.dead_letters);
+        Self {
+            name: name.into(),
+            acting: notices.is_some(),
+            notices: troubles.chain(notices.unwrap_or_default()).collect(),
+            change: state.change.as_ref().map(rewire::describe),
+            graph: state.graph.clone(),
+            clusters: clusters
+                .map(|(id, cluster)| describe(id, cluster))
+                .collect(),
+            outputs: outputs.collect(),
+            overflow: overflow.collect(),
+            dead_letters: dead_letters.map_or(0, |extent| {
+                extent.ends.iter().sum::<i64>() - extent.starts.iter().sum::<i64>()
+            }),
+        }
+    }
+
+    pub fn metrics(&self) -> Page {
+        type Reading = fn(&ClusterStatus) -> f64;
+        let gauges: [(_, _, Reading); 5] = [
+            ("pipeline_flow", "Records a second written.", |it| {
+                it.load.flow
+            }),
+            ("pipeline_lag", "Records waiting.", |it| it.load.lag as f64),
+            ("pipeline_workers", "Members of the group.", |it| {
+                it.workers.into()
+            }),
+            ("pipeline_wanted_workers", "Workers called for.", |it| {
+                it.wanted_workers.into()
+            }),
+            ("pipeline_stopped", "1 while a worker has stopped.", |it| {
+                (it.state == "stopped").into()
+            }),
+        ];
+        let mut page = Page::default();
+        page.gauge("pipeline_acting", "1 while this controller acts.")
+            .value(u8::from(self.acting));
+        page.gauge("pipeline_notices", "Matters for an operator: see /status.")
+            .value(self.notices.len());
+        page.gauge("pipeline_dead_letters", "Offsets in the dead-letter topic.")
+            .value(self.dead_letters);
+        for (name, help, read) in gauges {
+            page.gauge(name, help);
+            for it in &self.clusters {
+                page.sample(&[("cluster", &it.id), ("role", &it.role)], read(it));
+            }
+        }
+        page.gauge("pipeline_overflow_topics", "Overflow topics, in any phase.");
+        for it in &self.overflow {
+            page.sample(&[("destination", &it.input)], it.topics);
+        }
+        page
+    }
+
+    /// Adds the rows for `name` and what it leads to. A topic that several feed is drawn once.
+    fn draw<'a>(&'a self, name: &'a str, lead: &str, indent: &str, rows: &mut Vec<Row<'a>>) {
+        let plain = |label| Row {
+            name,
+            label,
+            figures: String::new(),
+        };
+        if let Some(output) = self.outputs.iter().find(|output| output.name == name) {
+            let label = format!("{lead}{name} (topic {})", output.topic);
+            let figures = format!("{:>9.0}", output.flow);
+            return rows.push(Row {
+                figures,
+                ..plain(label)
+            });
+        }
+        if rows.iter().any(|row| row.name == name) {
+            return rows.push(plain(format!("{lead}{name} (above)")));
+        }
+        let wiring = self.graph.wiring_behind(name).into_iter();
+        let targets: Vec<_> = wiring.flat_map(|wiring| wiring.targets()).collect();
+        for it in self.clusters.iter().filter(|it| it.destination == name) {
+            let label = match (it.is_overflow, it.role == name) {
+                (true, _) => format!("{indent}│ + {}", it.id),
+                (_, true) => format!("{lead}{name}"),
+                (_, false) => format!("{lead}{name} ▶ {}", it.role),
+            };
+            let workers = format!("{}/{}", it.workers, it.wanted_workers);
+            let (flow, lag) = (it.load.flow, it.load.lag);
+            let figures = format!("{flow:>9.0} {lag:>9} {workers:>8}  {}", it.state);
+            rows.push(Row {
+                figures,
+                ..plain(label)
+            });
+        }
+        for (index, target) in targets.iter().enumerate() {
+            let is_last = index + 1 == targets.len();
+            let (fork, trunk) = if is_last {
+                ('└', ' ')
+            } else {
+                ('├', '│')
+            };
+            let (lead, indent) = (format!("{indent}{fork}▶ "), format!("{indent}{trunk}  "));
+            self.draw(target, &lead, &indent, rows);
+        }
+    }
+}
+
+struct Row<'a> {
+    name: &'a str,
+    label: String,
+    figures: String,
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut rows = vec![Row {
+            name: "",
+            label: format!("pipeline {}", self.name),
+            figures: "records/s       lag  workers  state".into(),
+        }];
+        for input in self.graph.inputs.keys() {
+            self.draw(input, "", "", &mut rows);
+        }
+        let widths = rows.iter().map(|row| row.label.chars().count());
+        let width = widths.max().unwrap_or(0);
+        for Row { label, figures, .. } in rows {
+            writeln!(out, "{}", format!("{label:width$}  {figures}").trim_end())?;
+        }
+        for it in &self.overflow {
+            writeln!(
+                out,
+                "overflow of {}: {:.0} records/s offered, threshold {:.0}",
+                it.input, it.offered, it.threshold
+            )?;
+        }
+        if self.dead_letters > 0 {
+            writeln!(out, "there are dead letters in {}.dead-letters", self.name)?;
+        }
+        if let Some(change) = &self.change {
+            writeln!(out, "rewiring: {change}")?;
+        }
+        if !self.acting {
+            writeln!(out, "! no controller is acting")?;
+        }
+        self.notices.iter().try_for_each(|notice| {
+            // A program's words must not drive the terminal.
+            let letters = notice
+                .chars()
+                .map(|it| if it.is_control() { ' ' } else { it });
+            "! ".chars()
+                .chain(letters)
+                .chain(['\n'])
+                .try_for_each(|it| out.write_char(it))
+        })
+    }
+}

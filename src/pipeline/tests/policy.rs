@@ -1,0 +1,151 @@
+use std::time::{Duration, Instant};
+
+use super::world::World;
+use super::*;
+use crate::pipeline::overflow::{Policy, topics_to_add};
+use crate::pipeline::scaling::{Scaler, workers_for};
+use crate::pipeline::seen::Load;
+use crate::pipeline::state::{Cluster, Flow, Phase};
+
+const RULE: &str = "overflow = { threshold = 5000, capacity = 1000 }";
+const HOUR: u64 = 3_600_000;
+
+/// The live topics after each `(milliseconds, spillable flow)`, starting from `live`.
+fn topics(mut live: usize, pinned: f64, readings: &[(u64, f64)]) -> Vec<usize> {
+    let rule = chain(&["a"], RULE).inputs["in"].overflow.clone();
+    let dispatch = rule.dispatch(8).unwrap();
+    let (mut policy, start) = (Policy::default(), Instant::now());
+    let decide = |&(at, spillable): &(u64, f64)| {
+        let (flow, now) = (
+            Flow { pinned, spillable },
+            start + Duration::from_millis(at),
+        );
+        live = policy.decide(&rule, &dispatch, flow, live, now);
+        live
+    };
+    readings.iter().map(decide).collect()
+}
+
+#[test]
+fn a_hundred_partitions_at_20_ms_take_5000_a_second_with_5_workers() {
+    let file = chain(&["a"], "overflow.record_time = '20ms'");
+    let dispatch = file.inputs["in"].overflow.dispatch(100).unwrap();
+    assert_eq!((dispatch.threshold, dispatch.capacity), (5000.0, 5000.0));
+    assert_eq!(workers_for(dispatch.threshold, 1000.0), 5);
+    for (flow, all_topics) in [(5000.0, 1), (5001.0, 2), (15000.0, 3)] {
+        assert_eq!(1 + topics_to_add(flow, 5000.0, 5000.0), all_topics);
+    }
+}
+
+#[test]
+fn a_flow_of_7500_against_5000_adds_3_after_a_second() {
+    let readings = [0, 999, 1000, 5000].map(|at| (at, 7500.0));
+    assert_eq!(topics(0, 0.0, &readings), [0, 0, 3, 3]);
+}
+
+#[test]
+fn a_flow_of_7500_against_10000_removes_2_after_an_hour() {
+    let readings = [0, HOUR - 1, HOUR, 3 * HOUR].map(|at| (at, 7500.0));
+    assert_eq!(topics(5, 0.0, &readings), [5, 5, 3, 3]);
+}
+
+#[test]
+fn a_window_starts_again_when_the_flow_crosses_back() {
+    let blips = [(0, 9e3), (600, 4e3), (1200, 9e3), (1800, 9e3)];
+    assert_eq!(topics(0, 0.0, &blips), [0; 4]);
+    let dips = [(0, 0.0), (HOUR / 2, 5500.0), (HOUR, 0.0), (2 * HOUR, 0.0)];
+    assert_eq!(topics(2, 0.0, &dips), [2, 2, 1, 0]);
+}
+
+#[test]
+fn topics_are_capped_and_never_added_for_flow_that_cannot_spill() {
+    assert_eq!(topics(0, 0.0, &[(0, 1e9), (1000, 1e9)]), [0, 8]);
+    assert_eq!(topics(0, 9e3, &[(0, 0.0), (1000, 0.0)]), [0, 0]);
+    assert_eq!(topics(0, 9e3, &[(0, 1500.0), (1000, 1500.0)]), [0, 2]);
+}
+
+fn surging(extra: &str, pinned: f64, spillable: f64) -> (World, Pipeline) {
+    let mut world = World::new(1);
+    world.flows.insert("in".into(), Flow { pinned, spillable });
+    let text =
+        chain_text(&["a"], extra).replace("next =", "zone = 'z1'\nworker_rate = 300\nnext =");
+    (world, parse(&text).unwrap())
+}
+
+#[test]
+fn an_overflow_cluster_has_the_main_zone_and_workers_for_its_share() {
+    let (mut world, file) = surging(RULE, 0.0, 6500.0);
+    world.settle(&file);
+    let clusters = world.state.overflow_of("in").into_iter();
+    let found: Vec<_> = clusters
+        .map(|(_, it, overflow)| (it.zone.as_deref(), it.workers, overflow.phase))
+        .collect();
+    let open = |workers| (Some("z1"), workers, Phase::Open);
+    assert_eq!(found, [open(4), open(2)]);
+}
+
+#[test]
+fn the_controller_says_when_keyed_flow_alone_is_too_much() {
+    let (mut world, file) = surging(RULE, 6000.0, 0.0);
+    world.settle(&file);
+    assert!(world.controller.notices[0].contains("keyed"));
+    assert_eq!(world.state.overflow_of("in").len(), 0);
+}
+
+#[test]
+fn an_unknown_group_blocks_overflow_and_a_known_one_is_waited_for() {
+    let (mut world, file) = surging(RULE, 0.0, 5500.0);
+    world.committed.insert(("audit".into(), "p.in".into()), 0);
+    world.settle(&file);
+    assert!(world.controller.notices[0].contains("\"audit\" reads p.in"));
+    assert_eq!(world.state.overflow_of("in").len(), 0);
+
+    let known = RULE.replace('}', ", groups = ['audit'], shrink_after = '1s' }");
+    let file = chain(&["a"], &known);
+    world.settle(&file);
+    let topic = world.state.overflow_of("in")[0].1.topic.clone();
+    world.topics.get_mut(&topic).unwrap().push(1);
+    world.flows.clear();
+    world.settle(&file);
+    assert_eq!(world.state.overflow_of("in")[0].2.phase, Phase::Draining);
+    world.committed.insert(("audit".into(), topic.clone()), 1);
+    world.settle(&file);
+    assert!(!world.topics.contains_key(&topic));
+}
+
+#[test]
+fn a_role_that_falls_behind_grows_up_to_its_partitions_and_shrinks_later() {
+    let role = chain(&["a"], "").roles["a"].clone();
+    let mut cluster = Cluster {
+        destination: "a".into(),
+        topic: "t".into(),
+        group: "g".into(),
+        partitions: 8,
+        zone: None,
+        workers: 1,
+        overflow: None,
+    };
+    let (mut scaler, mut now, mut lag) = (Scaler::default(), Instant::now(), 0.0);
+    let mut run = |seconds: u32, flow: f64, steady: bool| {
+        for _ in 0..seconds {
+            let done = f64::min(lag + flow, f64::from(cluster.workers) * 100.0);
+            (lag, now) = (lag + flow - done, now + Duration::from_secs(1));
+            let load = Load {
+                flow,
+                done,
+                lag: lag as u64,
+            };
+            cluster.workers = scaler.decide(&role, &cluster, load, None, steady, now);
+        }
+        cluster.workers
+    };
+    assert_eq!(run(60, 90.0, true), 1);
+    assert_eq!(
+        run(10, 250.0, false),
+        1,
+        "workers that are not running explain the lag"
+    );
+    assert_eq!(run(60, 250.0, true), 4);
+    assert_eq!(run(60, 2000.0, true), 8);
+    assert_eq!(run(1200, 10.0, true), 1);
+}

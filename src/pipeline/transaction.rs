@@ -1,0 +1,55 @@
+//! A transactional producer, as the controller and the workers use it.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, ensure};
+use rdkafka::ClientConfig;
+use rdkafka::producer::{BaseProducer, Producer};
+
+pub struct Transactor {
+    pub producer: BaseProducer,
+    pub limit: Duration,
+}
+
+impl Transactor {
+    /// Fences off any earlier producer of this `id`, and aborts what it left open. Kafka aborts
+    /// a transaction that stays open for `limit`.
+    pub fn open(mut config: ClientConfig, id: &str, limit: Duration) -> anyhow::Result<Self> {
+        let producer: BaseProducer = config
+            .set("transactional.id", id)
+            .set("transaction.timeout.ms", limit.as_millis().to_string())
+            .set("allow.auto.create.topics", "false")
+            .set("delivery.report.only.error", "true")
+            .set("socket.nagle.disable", "true")
+            .set("retry.backoff.ms", "20")
+            .create()?;
+        let started = producer.init_transactions(limit * 2);
+        started.context("cannot start Kafka transactions")?;
+        Ok(Self { producer, limit })
+    }
+
+    /// Commits what `write` sends. After an error the outcome is unknown: drop the transactor.
+    pub fn run(&self, write: impl FnOnce() -> anyhow::Result<()>) -> anyhow::Result<()> {
+        self.producer.begin_transaction()?;
+        let result = write().and_then(|()| {
+            self.flush()?;
+            Ok(self.producer.commit_transaction(self.limit)?)
+        });
+        if result.is_err() {
+            // Left open, it would hold up readers until it timed out.
+            let _ = self.producer.abort_transaction(self.limit);
+        }
+        result
+    }
+
+    /// The library's own flush looks only every 100 ms, which every batch would have to wait.
+    pub fn flush(&self) -> anyhow::Result<()> {
+        let until = Instant::now() + self.limit;
+        while self.producer.flush(Duration::ZERO).is_err() {
+            ensure!(Instant::now() < until, "timed out writing to Kafka");
+            std::thread::sleep(Duration::from_millis(2));
+            self.producer.poll(Duration::ZERO);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,238 @@
+//! A worker's membership of its consumer group, and the batches that it reads.
+
+use std::collections::BTreeMap;
+use std::ffi::CStr;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, ensure};
+use rdkafka::bindings::{rd_kafka_header_get_all, rd_kafka_message_headers};
+use rdkafka::consumer::{
+    BaseConsumer, Consumer, ConsumerContext, ConsumerGroupMetadata, Rebalance,
+};
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::message::BorrowedMessage;
+use rdkafka::types::RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR as NO_ERROR;
+use rdkafka::{ClientContext, Message, Offset, TopicPartitionList};
+
+use super::duty::Duty;
+use super::protocol::{Header, Record};
+use crate::config::Config;
+
+/// How long a batch waits to fill, so that a trickle does not cost a transaction a record.
+const LINGER: Duration = Duration::from_millis(50);
+const IDLE: Duration = Duration::from_millis(100);
+const BATCH_BYTES: usize = 8 << 20;
+/// Committed beside each offset, with the count of dead letters since the last success.
+const STREAK_PREFIX: &str = "ringgate v1 streak=";
+
+/// The last rebalance, until the worker takes note: the new membership, or `None` for a loss.
+#[derive(Default)]
+struct Rebalances(Mutex<Option<Option<ConsumerGroupMetadata>>>);
+
+impl Rebalances {
+    fn lock(&self) -> MutexGuard<'_, Option<Option<ConsumerGroupMetadata>>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl ClientContext for Rebalances {}
+
+impl ConsumerContext for Rebalances {
+    fn pre_rebalance(&self, consumer: &BaseConsumer<Self>, rebalance: &Rebalance<'_>) {
+        let assigned = matches!(rebalance, Rebalance::Assign(_));
+        *self.lock() = Some(consumer.group_metadata().filter(|_| assigned));
+    }
+}
+
+pub enum Polled {
+    Records(Vec<Record>),
+    Assigned,
+}
+
+pub struct Source {
+    consumer: BaseConsumer<Rebalances>,
+    topic: String,
+    /// As of the assignment under which the records were read. Kafka refuses it in any later
+    /// generation, which is what keeps a worker that was frozen from committing twice.
+    membership: Option<ConsumerGroupMetadata>,
+    committed: BTreeMap<i32, i64>,
+}
+
+impl Source {
+    pub fn join(config: &Config, duty: &Duty) -> anyhow::Result<Self> {
+        let session_ms = config.pipeline.session_timeout.as_millis();
+        let consumer: BaseConsumer<Rebalances> = config
+            .kafka
+            .rdkafka()?
+            .set("group.id", &duty.group)
+            .set("enable.auto.commit", "false")
+            .set("enable.auto.offset.store", "false")
+            .set("auto.offset.reset", "earliest")
+            .set("isolation.level", "read_committed")
+            // Eager, so that every rebalance takes all partitions and with them the open batch.
+            .set("partition.assignment.strategy", "roundrobin")
+            .set("session.timeout.ms", session_ms.to_string())
+            .set(
+                "heartbeat.interval.ms",
+                (session_ms / 5).min(500).to_string(),
+            )
+            // The role's own time-out finds a program that hangs.
+            .set("max.poll.interval.ms", "86400000")
+            .set("fetch.wait.max.ms", "250")
+            .set("fetch.queue.backoff.ms", "20")
+            .set("queued.max.messages.kbytes", "16384")
+            .create_with_context(Rebalances::default())?;
+        consumer.subscribe(&[&duty.topic])?;
+        Ok(Self {
+            consumer,
+            topic: duty.topic.clone(),
+            membership: None,
+            committed: BTreeMap::new(),
+        })
+    }
+
+    pub fn poll(&mut self, most: usize) -> anyhow::Result<Polled> {
+        let (mut records, mut bytes) = (Vec::new(), 0);
+        let mut until = Instant::now() + IDLE;
+        while records.len() < most && bytes < BATCH_BYTES {
+            let left = until.saturating_duration_since(Instant::now());
+            match self.consumer.poll(left) {
+                Some(Ok(message)) => {
+                    if records.is_empty() {
+                        until = Instant::now() + LINGER;
+                    }
+                    let record = read(&message);
+                    bytes += record.size();
+                    records.push(record);
+                }
+                Some(Err(error)) => tolerate(error)?,
+                None => {
+                    if let Some(membership) = self.consumer.context().lock().take() {
+                        self.membership = membership;
+                        self.committed.clear();
+                        let polled = self.membership.as_ref().map(|_| Polled::Assigned);
+                        return Ok(polled.unwrap_or(Polled::Records(Vec::new())));
+                    }
+                    if left.is_zero() {
+                        break;
+                    }
+                }
+            }
+        }
+        Ok(Polled::Records(records))
+    }
+
+    /// Call when assigned. Gives the longest streak of dead letters that earlier workers left on
+    /// these partitions, or `None` if none of them has ever had a success.
+    pub fn resume(&mut self, limit: Duration) -> anyhow::Result<Option<usize>> {
+        if self.consumer.assignment()?.count() == 0 {
+            return Ok(None);
+        }
+        let mut streak = None;
+        let committed = self.consumer.committed(limit);
+        for partition in committed.context("cannot read offsets")?.elements() {
+            if let Offset::Offset(offset) = partition.offset() {
+                self.committed.insert(partition.partition(), offset);
+                streak = streak.max(read_streak(&partition));
+            }
+        }
+        Ok(streak)
+    }
+
+    /// The offsets after `done`, which is the start of the last batch or, if `whole`, all of it.
+    /// `None` if there is nothing new to commit.
+    pub fn progress(
+        &mut self,
+        done: &[Record],
+        whole: bool,
+        streak: Option<usize>,
+    ) -> anyhow::Result<Option<(TopicPartitionList, &ConsumerGroupMetadata)>> {
+        let Some(membership) = &self.membership else {
+            ensure!(done.is_empty(), "records came without an assignment");
+            return Ok(None);
+        };
+        let mut reached: BTreeMap<i32, i64> = BTreeMap::new();
+        for record in done {
+            reached.insert(record.partition, record.offset + 1);
+        }
+        // The position also passes transaction markers. Without it no drain would ever end.
+        if whole {
+            for partition in self.consumer.position()?.elements() {
+                if let Offset::Offset(offset) = partition.offset() {
+                    reached.insert(partition.partition(), offset);
+                }
+            }
+        }
+        reached.retain(|partition, offset| self.committed.get(partition) != Some(offset));
+        if reached.is_empty() {
+            return Ok(None);
+        }
+        ensure!(
+            !self.consumer.assignment_lost(),
+            "the group dropped this worker"
+        );
+        self.committed.extend(reached);
+        let mut offsets = TopicPartitionList::new();
+        for (&partition, &offset) in &self.committed {
+            let mut entry = offsets.add_partition(&self.topic, partition);
+            entry.set_offset(Offset::Offset(offset))?;
+            if let Some(streak) = streak {
+                entry.set_metadata(format!("{STREAK_PREFIX}{streak}"));
+            }
+        }
+        Ok(Some((offsets, membership)))
+    }
+}
+
+fn read_streak(
+    partition: &rdkafka::topic_partition_list::TopicPartitionListElem<'_>,
+) -> Option<usize> {
+    partition
+        .metadata()
+        .strip_prefix(STREAK_PREFIX)?
+        .parse()
+        .ok()
+}
+
+/// librdkafka recovers from a lost connection by itself. Anything else needs telling.
+fn tolerate(error: KafkaError) -> anyhow::Result<()> {
+    use RDKafkaErrorCode::*;
+    match error {
+        KafkaError::MessageConsumption(BrokerTransportFailure | AllBrokersDown | Resolve) => Ok(()),
+        error => Err(error.into()),
+    }
+}
+
+fn read(message: &BorrowedMessage<'_>) -> Record {
+    Record {
+        partition: message.partition(),
+        offset: message.offset(),
+        timestamp_ms: message.timestamp().to_millis().unwrap_or(-1),
+        key: message.key().map(Vec::from),
+        value: message.payload().map(Vec::from),
+        headers: read_headers(message),
+    }
+}
+
+/// The crate's own reader panics on a name that is not UTF-8, which any producer can send.
+fn read_headers(message: &BorrowedMessage<'_>) -> Vec<Header> {
+    let mut headers = Vec::new();
+    let mut list = std::ptr::null_mut();
+    let (mut name, mut value, mut size) = (std::ptr::null(), std::ptr::null(), 0);
+    // SAFETY: the list, names and values belong to the message, which is borrowed throughout. Each
+    // is read only after the call that sets it has succeeded, and a null value is not read.
+    unsafe {
+        if rd_kafka_message_headers(message.ptr(), &mut list) != NO_ERROR {
+            return headers;
+        }
+        while rd_kafka_header_get_all(list, headers.len(), &mut name, &mut value, &mut size)
+            == NO_ERROR
+        {
+            let bytes = (!value.is_null()).then(|| std::slice::from_raw_parts(value.cast(), size));
+            let name = CStr::from_ptr(name).to_string_lossy().into();
+            headers.push((name, bytes.map(Vec::from)));
+        }
+    }
+    headers
+}

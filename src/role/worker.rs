@@ -1,0 +1,265 @@
+//! A worker's life: spells in its consumer group, each under one duty and one program.
+
+use std::process::Stdio;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, bail};
+use futures_util::future::join_all;
+use tokio::runtime::Runtime;
+
+use super::batch::Judge;
+use super::duty::{Duty, Orders};
+use super::outlets::{Outlet, Outlets};
+use super::program::{Process, Program};
+use super::sink::Sink;
+use super::source::{Polled, Source};
+use crate::config::Config;
+use crate::pipeline::local::Local;
+use crate::pipeline::log::{self, Log};
+use crate::pipeline::spec::{LARGEST_BATCH, Role};
+use crate::pipeline::state::{State, Trouble};
+use crate::pipeline::stop::Stop;
+use crate::pipeline::topics::Topics;
+
+/// Long enough for Kafka to abort a transaction that a dead process left in the way.
+pub const LIMIT: Duration = Duration::from_secs(30);
+const NAP: Duration = Duration::from_millis(50);
+const LONGEST_REST: Duration = Duration::from_secs(30);
+/// Batches are sized to take about this long in the program, and to give about this much.
+const BATCH_TIME: Duration = Duration::from_millis(250);
+const BATCH_OUTPUT: usize = 16 << 20;
+
+pub struct Worker {
+    pub config: Config,
+    pub local: Local,
+    pub log: Log,
+    pub runtime: Runtime,
+    pub stop: Stop,
+    pub cluster: String,
+    /// Unique in the cluster.
+    pub name: String,
+    pub orders: (Arc<State>, Orders),
+    /// Spells that have failed since the last one that got something done.
+    pub setbacks: u32,
+}
+
+/// What a spell runs under. It ends when either changes.
+struct Terms<'a> {
+    duty: &'a Duty,
+    table: toml::Table,
+}
+
+impl Worker {
+    pub fn run(&mut self) -> anyhow::Result<()> {
+        self.report(None);
+        while !self.stop.is_asked() {
+            match self.read_orders()?.clone() {
+                Orders::Leave => break,
+                Orders::Wait => self.log.poll(NAP),
+                Orders::Work(duty) => {
+                    if let Err(error) = self.serve(&duty) {
+                        self.rest(&duty, &error)?;
+                    }
+                }
+            }
+        }
+        self.report(None);
+        // The report is a courtesy, not worth a long wait for Kafka.
+        let _ = self.log.sync(Duration::from_secs(1));
+        Ok(())
+    }
+
+    fn read_orders(&mut self) -> anyhow::Result<&Orders> {
+        self.log.poll(Duration::ZERO);
+        let state = self.log.state()?.context("the state was cleared")?;
+        if !Arc::ptr_eq(&state, &self.orders.0) {
+            self.orders = (state.clone(), Orders::of(&state, &self.cluster));
+        }
+        Ok(&self.orders.1)
+    }
+
+    fn is_on(&mut self, duty: &Duty) -> anyhow::Result<bool> {
+        let asked = self.stop.is_asked();
+        Ok(!asked && matches!(self.read_orders()?, Orders::Work(now) if now == duty))
+    }
+
+    fn still_holds(&mut self, terms: &Terms<'_>) -> anyhow::Result<bool> {
+        let edited = self.local.refresh(|_| Ok(()));
+        if edited && self.local.role(&terms.duty.role)?.1 != terms.table {
+            return Ok(false);
+        }
+        self.is_on(terms.duty)
+    }
+
+    /// Stays out of the group for a while, so that any worker in better health gets the work.
+    fn rest(&mut self, duty: &Duty, error: &anyhow::Error) -> anyhow::Result<()> {
+        let time = LONGEST_REST.min(Duration::from_millis(500) * (1 << self.setbacks.min(8)));
+        self.setbacks += 1;
+        let again = humantime::format_duration(time);
+        tracing::error!(
+            role = duty.role,
+            "stopped, to try again in {again}: {error:#}"
+        );
+        self.report(Some(format!("{error:#}")));
+        let until = Instant::now() + time;
+        while Instant::now() < until && self.is_on(duty)? && !self.local.refresh(|_| Ok(())) {
+            self.log.poll(NAP);
+        }
+        Ok(())
+    }
+
+    fn report(&mut self, reason: Option<String>) {
+        let key = format!("{}{}/{}", log::TROUBLE, self.cluster, self.name);
+        let value = reason.map(|reason| log::encode(&Trouble { reason }));
+        if let Err(error) = self.log.send(&key, value.as_deref()) {
+            tracing::warn!("cannot report to the controller: {error:#}");
+        }
+    }
+
+    fn recover(&mut self) {
+        if std::mem::take(&mut self.setbacks) > 0 {
+            tracing::info!("working again");
+            self.report(None);
+        }
+    }
+
+    fn serve(&mut self, duty: &Duty) -> anyhow::Result<()> {
+        self.local.refresh(|_| Ok(()));
+        let (role, table) = self.local.role(&duty.role)?;
+        let terms = Terms { duty, table };
+        tracing::info!(role = duty.role, topic = duty.topic, "starting");
+        let handle = self.runtime.handle().clone();
+        let _inside = handle.enter();
+        if !role.consumer.is_empty() {
+            return self.supervise(&role, &terms);
+        }
+        let mut programs = Program::start_all(&role, self.local.folder())?;
+        let result = self.process(&role, &terms, &mut programs);
+        let finished = programs.into_iter().map(Program::finish);
+        self.runtime.block_on(join_all(finished));
+        result
+    }
+
+    fn outlets(&self, duty: &Duty) -> anyhow::Result<Outlets> {
+        let topics = Topics::open(&self.config.kafka)?;
+        let mut outlets = Outlets::default();
+        for (destination, topic) in duty.routes.iter().cloned() {
+            if duty.next.as_ref() == Some(&destination) {
+                outlets.next = Some(outlets.all.len());
+            }
+            let rules = self.runtime.block_on(topics.rules(&topic))?;
+            outlets.all.push(Outlet {
+                destination,
+                topic,
+                rules,
+            });
+        }
+        Ok(outlets)
+    }
+
+    /// After any error the consumer is dropped, so reading resumes from what was committed.
+    fn process(
+        &mut self,
+        role: &Role,
+        terms: &Terms<'_>,
+        programs: &mut [Program],
+    ) -> anyhow::Result<()> {
+        let outlets = self.outlets(terms.duty)?;
+        // Two workers that were given one slot would otherwise fence each other for ever.
+        let name = match self.setbacks {
+            0 => self.name.clone(),
+            _ => format!("{}.{}", self.name, std::process::id()),
+        };
+        let sink = Sink::open(&self.config, &name, terms.duty, &outlets)?;
+        let mut source = Source::join(&self.config, terms.duty)?;
+        // Each stop looks twice as far for a success, so a long run of bad records is got past.
+        let patience = (role.stop_after << self.setbacks.min(16)).min(LARGEST_BATCH);
+        let judge = Judge {
+            outlets: &outlets,
+            attempts: role.attempts,
+            stop_after: role.stop_after,
+            patience,
+        };
+        let (mut size, mut next_id, mut streak) = (patience.max(role.concurrency), 1, None);
+        let mut busy_at = Instant::now();
+        while self.still_holds(terms)? {
+            let records = match source.poll(size)? {
+                Polled::Records(records) => records,
+                Polled::Assigned => {
+                    streak = source.resume(LIMIT)?.or(streak);
+                    // The controller may have seen the group empty just before we joined it.
+                    self.log.sync(LIMIT)?;
+                    continue;
+                }
+            };
+            let began = Instant::now();
+            // Until a program has had a success, no failure is put down to the record.
+            let mut count = streak.unwrap_or(role.stop_after);
+            let judgement = judge.process(programs, &records, next_id, &mut count);
+            let judgement = self.runtime.block_on(judgement);
+            let (time, done) = (began.elapsed(), judgement.verdicts.len());
+            next_id += records.len() as u64;
+            streak = streak.or((done > 0).then_some(0)).map(|_| count);
+
+            let whole = judgement.halt.is_none();
+            let mut written = 0;
+            if let Some((offsets, membership)) = source.progress(&records[..done], whole, streak)? {
+                written = sink.commit(&records, &judgement.verdicts, &offsets, membership)?;
+            }
+            if let Some(reason) = judgement.halt {
+                bail!(reason);
+            }
+            if done > 0 {
+                let least = if count > 0 {
+                    patience
+                } else {
+                    role.concurrency
+                };
+                size = next_size(size, done, time, written).max(least);
+                busy_at = Instant::now();
+            }
+            if done > 0 || busy_at.elapsed() > LIMIT {
+                self.recover();
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs a program that reads Kafka itself, for as long as the terms hold.
+    fn supervise(&mut self, role: &Role, terms: &Terms<'_>) -> anyhow::Result<()> {
+        let settings = &self.config.pipeline;
+        let url = settings.url.clone();
+        let url = url.unwrap_or_else(|| format!("http://{}", settings.listen));
+        let token = self.config.admin_token.as_ref();
+        let mut process = Process::start(&role.consumer, self.local.folder(), |command| {
+            command
+                .stdin(Stdio::null())
+                .env("PIPELINE_CLUSTER", &self.cluster)
+                .env("PIPELINE_URL", url.trim_end_matches('/'))
+                .envs(token.map(|token| ("PIPELINE_TOKEN", token.expose())))
+        })?;
+        let began = Instant::now();
+        while self.still_holds(terms)? {
+            if let Some(status) = process.child.try_wait()? {
+                bail!("the consumer ended ({status})");
+            }
+            if began.elapsed() > LIMIT {
+                self.recover();
+            }
+            self.log.poll(NAP);
+        }
+        process.signal(libc::SIGTERM);
+        let ended = tokio::time::timeout(role.timeout, process.child.wait());
+        let _ = self.runtime.block_on(ended);
+        Ok(())
+    }
+}
+
+/// The next batch's size, after `done` records took `time` and gave `written` bytes.
+fn next_size(size: usize, done: usize, time: Duration, written: usize) -> usize {
+    let by_time = BATCH_TIME.div_duration_f64(time);
+    let by_bytes = BATCH_OUTPUT as f64 / written as f64;
+    let fits = (done as f64 * by_time.min(by_bytes)) as usize;
+    fits.min(size.max(done * 4)).min(LARGEST_BATCH)
+}

@@ -1,4 +1,4 @@
-//! `ringgate pipeline`, `pipeline plan` and `pipeline status`.
+//! `ringgate pipeline`, and its `plan`, `status` and `stop`.
 
 use std::io::Write;
 use std::sync::Arc;
@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, ensure};
 use tokio::sync::watch;
 
-use super::crew::Crew;
+use super::crew::{self, Crew};
 use super::file::Pipeline;
 use super::lead::Lead;
 use super::local::{self, Local};
@@ -54,6 +54,8 @@ enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Stop the workers that a controller on this machine has left running
+    Stop(Target),
 }
 
 #[derive(clap::Args)]
@@ -83,6 +85,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
             &args.target.source,
         ),
         Some(Command::Plan(target)) => plan(&target.load(None)?),
+        Some(Command::Stop(target)) => stop(&target.load(None)?),
         Some(Command::Status { target, json }) => status(&target.load(None)?, json),
     }
 }
@@ -151,14 +154,43 @@ fn plan(config: &Config) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn status(config: &Config, json: bool) -> anyhow::Result<()> {
-    // The name alone, since an edit that was refused is a good reason to ask.
+/// The name alone, since an edit that was refused is a good reason to look or to stop.
+fn read_name(config: &Config) -> anyhow::Result<String> {
     #[derive(serde::Deserialize)]
     struct Named {
         name: String,
     }
     let Named { name } = crate::config::read_toml(&config.pipeline.file)?;
-    super::check_name(&name)?;
+    super::check_name(&name).map(|()| name)
+}
+
+fn stop(config: &Config) -> anyhow::Result<()> {
+    let name = read_name(config)?;
+    let mut log = Log::open(&config.kafka, &name)?;
+    // With Kafka out of reach no controller can act, and the workers can still be stopped.
+    if log.load(LIMIT).unwrap_or(false) && log.entries.remove(log::HEARTBEAT).is_some() {
+        let began = Instant::now();
+        while began.elapsed() < config.pipeline.takeover_after
+            && !log.entries.contains_key(log::HEARTBEAT)
+        {
+            log.poll_one(WATCH / 10);
+        }
+        ensure!(
+            !log.entries.contains_key(log::HEARTBEAT),
+            "stop the controller first, or it will start the workers again"
+        );
+    }
+    let launcher = Launcher::open(&config.pipeline.launch, &local::scope(&name))?;
+    let mut runtime = tokio::runtime::Builder::new_current_thread();
+    let stopped = runtime
+        .enable_all()
+        .build()?
+        .block_on(crew::dismiss(&launcher))?;
+    Ok(writeln!(std::io::stdout(), "workers stopped: {stopped}")?)
+}
+
+fn status(config: &Config, json: bool) -> anyhow::Result<()> {
+    let name = read_name(config)?;
     let mut log = Log::open(&config.kafka, &name)?;
     let never_run = || format!("the pipeline `{name}` has never run: start `ringgate pipeline`");
     ensure!(log.load(LIMIT)?, never_run());

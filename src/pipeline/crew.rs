@@ -86,13 +86,8 @@ impl Crew {
 
         self.stopping.retain(|name, _| spare.contains(&name));
         let stops = spare.into_iter().map(|name| {
-            let overdue = now - *self.stopping.entry(name.clone()).or_insert(now) > GRACE;
-            async move {
-                match overdue {
-                    true => launcher.kill(name).await,
-                    false => launcher.stop(name).await,
-                }
-            }
+            let since = *self.stopping.entry(name.clone()).or_insert(now);
+            end(launcher, name, since)
         });
         let stops = join_all(stops);
 
@@ -132,5 +127,25 @@ impl Crew {
             ..Spec::default()
         });
         specs.map(|spec| (spec.name.clone(), spec)).collect()
+    }
+}
+
+/// Stops every worker, and returns how many there were once they have ended.
+pub async fn dismiss(launcher: &Launcher) -> anyhow::Result<usize> {
+    let (began, mut running) = (Instant::now(), launcher.running().await?);
+    let count = running.len();
+    while !running.is_empty() {
+        let ends = running.iter().map(|it| end(launcher, &it.name, began));
+        join_all(ends).await.into_iter().try_for_each(|it| it)?;
+        tokio::time::sleep(INTERVAL / 5).await;
+        running = launcher.running().await?;
+    }
+    Ok(count)
+}
+
+async fn end(launcher: &Launcher, name: &str, first_asked: Instant) -> anyhow::Result<()> {
+    match first_asked.elapsed() > GRACE {
+        true => launcher.kill(name).await,
+        false => launcher.stop(name).await,
     }
 }

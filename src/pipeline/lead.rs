@@ -16,6 +16,7 @@ use super::crew::{Orders, Placements, Report};
 use super::local::Local;
 use super::log::{self, Log};
 use super::observe::Observer;
+use super::seen::Seen;
 use super::state::{Heartbeat, State};
 use super::status::Status;
 use super::stop::Stop;
@@ -53,6 +54,8 @@ struct Term {
     stored: Arc<State>,
     placements: Placements,
     notices: Vec<String>,
+    /// The last look that succeeded, and when it began.
+    seen: (Seen, Instant),
 }
 
 impl Lead {
@@ -94,6 +97,12 @@ impl Lead {
             }
         }
         ensure!(self.log.load(LIMIT)?, "{} is not ready", self.log.topic());
+        let rules = self.runtime.block_on(self.topics.rules(self.log.topic()))?;
+        ensure!(
+            rules.needs_key,
+            "{} must have `cleanup.policy=compact`, or Kafka would expire the state",
+            self.log.topic()
+        );
         self.log.forget_pulses();
         Ok(())
     }
@@ -168,6 +177,7 @@ impl Lead {
                 ..State::clone(&stored)
             }),
             notices: Vec::new(),
+            seen: (Seen::default(), Instant::now()),
             writer,
             stored,
             placements,
@@ -183,11 +193,15 @@ impl Lead {
         }
         let now = Instant::now();
         let mut notices = Vec::new();
-        let seen = self.observer.look(&term.stored, &self.log);
-        let actions = match &seen {
-            Ok(seen) => term.controller.handle(&self.local.pipeline, seen, now),
+        let actions = match self.observer.look(&term.stored, &self.log) {
+            Ok(seen) => {
+                term.seen = (seen, now);
+                term.controller
+                    .handle(&self.local.pipeline, &term.seen.0, now)
+            }
             Err(error) => {
-                notices.push(format!("{error:#}"));
+                // A new topic has no leader for a moment, which is not worth telling.
+                notices.extend((term.seen.1.elapsed() > LIMIT / 2).then(|| format!("{error:#}")));
                 Vec::new()
             }
         };
@@ -214,8 +228,8 @@ impl Lead {
         }
         term.notices.clone_from(&notices);
         let (name, meters) = (&self.local.pipeline.name, &term.controller.meters);
-        let seen = seen.unwrap_or_default();
-        let status = Status::new(name, &term.stored, &seen, meters, Some(notices));
+
+        let status = Status::new(name, &term.stored, &term.seen.0, meters, Some(notices));
         self.board.show(status, term.stored.clone());
         self.tidy(term, report.placements)
     }

@@ -24,7 +24,7 @@ pub enum Verdict {
 pub struct Judgement {
     pub verdicts: Vec<Verdict>,
     /// Why the rest have none, in which case the role must stop.
-    pub halt: Option<String>,
+    pub halt: Option<Fault>,
 }
 
 pub struct Judge<'a> {
@@ -100,7 +100,7 @@ impl Judge<'_> {
         cases: &mut [Case],
         records: &[Record],
         first_id: u64,
-    ) -> Option<String> {
+    ) -> Option<Fault> {
         let mut window = usize::MAX;
         let mut outages = 0;
         loop {
@@ -127,7 +127,7 @@ impl Judge<'_> {
                 Err(Fault::Unavailable(error)) => {
                     outages += 1;
                     if outages >= self.attempts {
-                        return Some(format!("{error:#}"));
+                        return Some(Fault::Unavailable(error));
                     }
                 }
             }
@@ -179,7 +179,7 @@ impl Judge<'_> {
     }
 
     /// Takes back the dead letters after a lane's last success, if there are too many.
-    fn give_up(&self, cases: &mut [Case]) -> Option<String> {
+    fn give_up(&self, cases: &mut [Case]) -> Option<Fault> {
         let is_done = |case: &Case| matches!(case.verdict, Some(Verdict::Done(_)));
         let proven = cases.iter().rposition(is_done).map_or(0, |last| last + 1);
         let tail = &mut cases[proven..];
@@ -211,6 +211,8 @@ fn next_round(cases: &[Case], records: &[Record], window: usize) -> Vec<usize> {
     unblocked.take(window).map(|(at, _)| at).collect()
 }
 
-fn all_failing(last_reason: &str) -> String {
-    format!("the program fails on everything, so its records are kept waiting: {last_reason}")
+fn all_failing(last_reason: &str) -> Fault {
+    Fault::Failed(anyhow::anyhow!(
+        "the program fails on everything, so its records are kept waiting: {last_reason}"
+    ))
 }

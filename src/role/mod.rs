@@ -56,11 +56,12 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let cluster = duty::find_cluster(&state, &args.cluster)?;
     let mut runtime = tokio::runtime::Builder::new_current_thread();
     let mut worker = Worker {
-        runtime: runtime.enable_all().build()?,
+        runtime: runtime.enable_all().build()?.into(),
         stop: Stop::on_signal()?,
         name: args.slot.map_or_else(log::unique_word, |it| it.to_string()),
         orders: (state.clone(), Orders::of(&state, &cluster)),
         setbacks: 0,
+        fruitless: 0,
         config,
         local,
         log,

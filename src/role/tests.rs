@@ -194,7 +194,8 @@ async fn lanes_share_the_records_and_each_key_keeps_to_one_in_order() {
     let mut programs = [(); 3].map(|()| Scripted::default());
     judge(&mut programs, &words.join(" "), &mut 0).await;
     for Scripted { seen } in programs {
-        let of_first_key = |n: &&String| n.parse::<u32>().unwrap() % 20 == seen[0].parse::<u32>().unwrap();
+        let of_first_key =
+            |n: &&String| n.parse::<u32>().unwrap() % 20 == seen[0].parse::<u32>().unwrap();
         assert!(seen.is_sorted());
         assert_eq!(seen.iter().filter(of_first_key).count(), 10);
     }

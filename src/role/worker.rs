@@ -1,6 +1,8 @@
 //! A worker's life: spells in its consumer group, each under one duty and one program.
 
+use std::cell::Cell;
 use std::process::Stdio;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -11,7 +13,7 @@ use tokio::runtime::Runtime;
 use super::batch::Judge;
 use super::duty::{Duty, Orders};
 use super::outlets::{Outlet, Outlets};
-use super::program::{Process, Program};
+use super::program::{Fault, Process, Program};
 use super::sink::Sink;
 use super::source::{Polled, Source};
 use crate::config::Config;
@@ -25,6 +27,8 @@ use crate::pipeline::topics::Topics;
 /// Long enough for Kafka to abort a transaction that a dead process left in the way.
 pub const LIMIT: Duration = Duration::from_secs(30);
 const NAP: Duration = Duration::from_millis(50);
+/// How long a batch may go on once the worker should be doing something else.
+const GRACE: Duration = Duration::from_secs(5);
 const LONGEST_REST: Duration = Duration::from_secs(30);
 /// Batches are sized to take about this long in the program, and to give about this much.
 const BATCH_TIME: Duration = Duration::from_millis(250);
@@ -34,7 +38,7 @@ pub struct Worker {
     pub config: Config,
     pub local: Local,
     pub log: Log,
-    pub runtime: Runtime,
+    pub runtime: Rc<Runtime>,
     pub stop: Stop,
     pub cluster: String,
     /// Unique in the cluster.
@@ -42,12 +46,15 @@ pub struct Worker {
     pub orders: (Arc<State>, Orders),
     /// Spells that have failed since the last one that got something done.
     pub setbacks: u32,
+    /// Those of them in which every record failed.
+    pub fruitless: u32,
 }
 
 /// What a spell runs under. It ends when either changes.
 struct Terms<'a> {
     duty: &'a Duty,
     table: toml::Table,
+    ended: Cell<bool>,
 }
 
 impl Worker {
@@ -86,10 +93,26 @@ impl Worker {
 
     fn still_holds(&mut self, terms: &Terms<'_>) -> anyhow::Result<bool> {
         let edited = self.local.refresh(|_| Ok(()));
-        if edited && self.local.role(&terms.duty.role)?.1 != terms.table {
-            return Ok(false);
+        let redefined = edited && self.local.role(&terms.duty.role)?.1 != terms.table;
+        if redefined || !self.is_on(terms.duty)? {
+            terms.ended.set(true);
         }
-        self.is_on(terms.duty)
+        Ok(!terms.ended.get())
+    }
+
+    /// Runs a batch; `None` if it was dropped, which loses nothing since none of it is committed.
+    /// A program that hangs must not hold up the edit that mends it.
+    fn within<T>(&mut self, terms: &Terms<'_>, work: impl Future<Output = T>) -> Option<T> {
+        let runtime = self.runtime.clone();
+        let expiry = async {
+            while self.still_holds(terms).unwrap_or(false) {
+                tokio::time::sleep(BATCH_TIME).await;
+            }
+            tokio::time::sleep(GRACE).await;
+        };
+        runtime.block_on(async {
+            tokio::select! { biased; done = work => Some(done), () = expiry => None }
+        })
     }
 
     /// Stays out of the group for a while, so that any worker in better health gets the work.
@@ -118,6 +141,7 @@ impl Worker {
     }
 
     fn recover(&mut self) {
+        self.fruitless = 0;
         if std::mem::take(&mut self.setbacks) > 0 {
             tracing::info!("working again");
             self.report(None);
@@ -127,7 +151,11 @@ impl Worker {
     fn serve(&mut self, duty: &Duty) -> anyhow::Result<()> {
         self.local.refresh(|_| Ok(()));
         let (role, table) = self.local.role(&duty.role)?;
-        let terms = Terms { duty, table };
+        let terms = Terms {
+            duty,
+            table,
+            ended: Cell::new(false),
+        };
         tracing::info!(role = duty.role, topic = duty.topic, "starting");
         let handle = self.runtime.handle().clone();
         let _inside = handle.enter();
@@ -174,7 +202,7 @@ impl Worker {
         let sink = Sink::open(&self.config, &name, terms.duty, &outlets)?;
         let mut source = Source::join(&self.config, terms.duty)?;
         // Each stop looks twice as far for a success, so a long run of bad records is got past.
-        let patience = (role.stop_after << self.setbacks.min(16)).min(LARGEST_BATCH);
+        let patience = (role.stop_after << self.fruitless.min(16)).min(LARGEST_BATCH);
         let judge = Judge {
             outlets: &outlets,
             attempts: role.attempts,
@@ -197,7 +225,9 @@ impl Worker {
             // Until a program has had a success, no failure is put down to the record.
             let mut count = streak.unwrap_or(role.stop_after);
             let judgement = judge.process(programs, &records, next_id, &mut count);
-            let judgement = self.runtime.block_on(judgement);
+            let Some(judgement) = self.within(terms, judgement) else {
+                break;
+            };
             let (time, done) = (began.elapsed(), judgement.verdicts.len());
             next_id += records.len() as u64;
             streak = streak.or((done > 0).then_some(0)).map(|_| count);
@@ -207,8 +237,10 @@ impl Worker {
             if let Some((offsets, membership)) = source.progress(&records[..done], whole, streak)? {
                 written = sink.commit(&records, &judgement.verdicts, &offsets, membership)?;
             }
-            if let Some(reason) = judgement.halt {
-                bail!(reason);
+            if let Some(halt) = judgement.halt {
+                self.fruitless += u32::from(matches!(halt, Fault::Failed(_)));
+                let (Fault::Failed(error) | Fault::Unavailable(error)) = halt;
+                return Err(error);
             }
             if done > 0 {
                 let least = if count > 0 {

@@ -1,1 +1,6 @@
-//! Tests of pipeline.
+//! Pipelines and overflow topics, with the real controller, workers and gateways.
+
+mod rewiring;
+mod rig;
+mod roles;
+mod surge;

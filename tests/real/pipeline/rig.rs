@@ -1,0 +1,232 @@
+//! A pipeline under test, in a folder of its own.
+
+use std::fs::{self, OpenOptions};
+use std::path::PathBuf;
+use std::process::{Child, Command};
+use std::time::Duration;
+
+use ringgate::launch::{self, Instance, Launcher};
+use ringgate::pipeline::log::Log;
+use ringgate::pipeline::state::State;
+use ringgate_testkit::gateway::{self, Gateway, Launch};
+use ringgate_testkit::kafka::{Kafka, eventually, free_port, spawn_tied, unique_name};
+use serde_json::Value;
+use tempfile::TempDir;
+
+pub const PATIENCE: Duration = Duration::from_secs(180);
+const PROGRAM: &str = env!("CARGO_BIN_EXE_ringgate");
+
+pub struct Rig {
+    pub kafka: Kafka,
+    pub name: String,
+    folder: TempDir,
+    log: Log,
+}
+
+/// Killed when dropped.
+pub struct Controller {
+    pub child: Child,
+    port: u16,
+}
+
+impl Rig {
+    pub fn new(file: &str) -> Self {
+        Self::on(Kafka::shared(), file)
+    }
+
+    pub fn on(kafka: Kafka, file: &str) -> Self {
+        let name = unique_name("pipe");
+        let settings = ringgate::kafka::Settings {
+            brokers: kafka.brokers().split(',').map(Into::into).collect(),
+            ..Default::default()
+        };
+        let rig = Self {
+            log: Log::open(&settings, &name).unwrap(),
+            folder: tempfile::tempdir().unwrap(),
+            kafka,
+            name,
+        };
+        let examples = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/pipeline");
+        for example in fs::read_dir(examples).unwrap().map(Result::unwrap) {
+            fs::copy(example.path(), rig.folder.path().join(example.file_name())).unwrap();
+        }
+        rig.edit(file);
+        rig
+    }
+
+    pub fn path(&self, file: &str) -> PathBuf {
+        self.folder.path().join(file)
+    }
+
+    pub fn topic(&self, name: &str) -> String {
+        format!("{}.{name}", self.name)
+    }
+
+    pub fn write(&self, file: &str, text: &str) {
+        fs::write(self.path(file), format!("name = '{}'\n{text}", self.name)).unwrap();
+    }
+
+    pub fn edit(&self, text: &str) {
+        self.write("pipeline.toml", text);
+    }
+
+    fn command(&self) -> Command {
+        let mut command = Command::new(PROGRAM);
+        command
+            .current_dir(self.folder.path())
+            .env("RINGGATE_BROKERS", self.kafka.brokers())
+            .env("RINGGATE_PIPELINE_LAUNCH_STATE_DIR", self.path("state"))
+            .env("RINGGATE_PIPELINE_SESSION_TIMEOUT", "6s");
+        command
+    }
+
+    /// What a command prints, to standard output if it succeeds and else to standard error.
+    pub fn run(&self, arguments: &[&str]) -> Result<String, String> {
+        let output = self.command().args(arguments).output().unwrap();
+        match output.status.success() {
+            true => Ok(String::from_utf8(output.stdout).unwrap()),
+            false => Err(String::from_utf8(output.stderr).unwrap()),
+        }
+    }
+
+    pub fn controller(&self, takeover_after: &str) -> Controller {
+        let (mut command, port) = (self.command(), free_port());
+        let mut options = OpenOptions::new();
+        let log = options.create(true).append(true);
+        command
+            .args(["pipeline", "--listen", &format!("127.0.0.1:{port}")])
+            .env("RINGGATE_PIPELINE_TAKEOVER_AFTER", takeover_after)
+            .stderr(log.open(self.path("controller.log")).unwrap());
+        let child = spawn_tied(command);
+        Controller { child, port }
+    }
+
+    pub fn gateway(&self) -> Gateway {
+        let launch = Launch::serve(PROGRAM, &self.kafka.brokers());
+        launch.set("pipeline.follow", &self.name).start()
+    }
+
+    /// The state as stored now.
+    pub fn state(&mut self) -> State {
+        if self.log.state().unwrap().is_none() {
+            let _ = self.log.load(Duration::from_secs(1));
+        }
+        self.log.poll(Duration::ZERO);
+        State::clone(&self.log.state().unwrap().unwrap_or_default())
+    }
+
+    /// Returns within a few milliseconds of the state being stored.
+    pub fn wait_for(&mut self, what: &str, holds: impl Fn(&State) -> bool) -> State {
+        let began = std::time::Instant::now();
+        loop {
+            let state = self.state();
+            if holds(&state) {
+                return state;
+            }
+            assert!(began.elapsed() < PATIENCE, "timed out: {what}\n{state:#?}");
+            self.log.poll_one(Duration::from_millis(100));
+        }
+    }
+
+    /// Waits until every write that has begun is in the state.
+    pub fn catch_up(&mut self) -> State {
+        assert!(self.log.load(PATIENCE).unwrap());
+        self.log.sync(PATIENCE).unwrap();
+        self.state()
+    }
+
+    pub fn workers(&self) -> Vec<Instance> {
+        let settings = launch::Settings {
+            state_dir: Some(self.path("state")),
+            ..Default::default()
+        };
+        let launcher = Launcher::open(&settings, &format!("pipeline-{}", self.name)).unwrap();
+        let runtime = tokio::runtime::Builder::new_current_thread().build();
+        runtime.unwrap().block_on(launcher.running()).unwrap()
+    }
+
+    /// The process ids of the workers that read the topic of an input or a role.
+    pub fn workers_of(&self, destination: &str) -> Vec<u32> {
+        let (workers, prefix) = (self.workers().into_iter(), self.topic(destination) + ".");
+        let workers = workers.filter(|worker| worker.name.starts_with(&prefix));
+        workers.filter_map(|worker| worker.pid).collect()
+    }
+
+    /// The committed values of a topic, in each partition's order.
+    pub fn values(&self, name: &str) -> Vec<String> {
+        let records = self.kafka.read(&self.topic(name));
+        records.iter().map(|record| record.text().into()).collect()
+    }
+
+    pub fn wait_for_values(&self, name: &str, count: usize) -> Vec<String> {
+        let what = format!("{name} has {count} records");
+        eventually(&what, PATIENCE, || self.values(name).len() >= count);
+        self.values(name)
+    }
+}
+
+impl Drop for Rig {
+    fn drop(&mut self) {
+        for pid in self.workers().iter().filter_map(|worker| worker.pid) {
+            signal(pid, libc::SIGKILL);
+        }
+        if std::thread::panicking() {
+            let logs = fs::read_dir(self.path(&format!("state/pipeline-{}", self.name)));
+            let logs = logs.into_iter().flatten().map(|it| it.unwrap().path());
+            for path in logs.chain([self.path("controller.log")]) {
+                if path.extension().is_some_and(|extension| extension == "log") {
+                    let text = fs::read_to_string(&path).unwrap_or_default();
+                    eprintln!("--- {}:\n{text}", path.display());
+                }
+            }
+            return;
+        }
+        let topics = self.kafka.topics().into_iter();
+        for topic in topics.filter(|topic| topic.contains(&self.name)) {
+            self.kafka.delete_topic(&topic);
+        }
+    }
+}
+
+impl Controller {
+    /// Null if it does not answer.
+    pub fn get(&self, path: &str) -> Value {
+        let client = gateway::client().build().unwrap();
+        let url = format!("http://127.0.0.1:{}{path}", self.port);
+        let response = client.get(url).send();
+        response.and_then(|it| it.json()).unwrap_or_default()
+    }
+
+    pub fn wait_until(&self, what: &str, holds: impl Fn(&Value) -> bool) {
+        eventually(what, PATIENCE, || holds(&self.get("/status")));
+    }
+
+    pub fn wait_for_notice(&self, words: &str) {
+        self.wait_until(words, |it| it["notices"].to_string().contains(words));
+    }
+
+    pub fn kill(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+impl Drop for Controller {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
+
+pub fn signal(pid: u32, signal: i32) {
+    // SAFETY: the call takes integers only. The process was started by this test or its controller.
+    unsafe { libc::kill(pid as i32, signal) };
+}
+
+/// Ends a load when dropped, so that a failing test does not wait for it for ever.
+pub struct Ending<'a>(pub &'a std::sync::atomic::AtomicBool);
+
+impl Drop for Ending<'_> {
+    fn drop(&mut self) {
+        self.0.store(true, std::sync::atomic::Ordering::Relaxed);
+    }
+}

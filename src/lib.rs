@@ -2,6 +2,7 @@
 
 pub mod access;
 pub mod agent;
+pub mod allocator;
 pub mod bench;
 pub mod budget;
 pub mod census;

@@ -5,18 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use base64::prelude::*;
-use http::header::{AUTHORIZATION, HeaderName};
-use http::{HeaderMap, HeaderValue};
 
 use super::Rules;
 use super::connection::Connection;
+use super::head::Head;
 use super::refusal::Refusal;
 use crate::access::{Auth, Principal};
 use crate::producer::LookupError;
 use crate::runtime;
-
-const PRODUCER_ID: HeaderName = HeaderName::from_static("x-producer-id");
-const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 
 const MAX_TOPIC_NAME: usize = 249;
 const PASSWORD_PATIENCE: Duration = Duration::from_secs(5);
@@ -60,17 +56,17 @@ impl Caller {
 }
 
 impl Connection {
-    pub async fn authenticate(&self, headers: &HeaderMap) -> Result<Caller, Refusal> {
+    pub async fn authenticate(&self, authorization: &[u8]) -> Result<Caller, Refusal> {
         let unknown = |message| Refusal::coded(401, 40101, message);
         let auth = self.server.front.rules.load().access.auth();
-        let principal = match (auth, headers.get(AUTHORIZATION)) {
+        let principal = match (auth, authorization) {
             (Auth::None, _) => return Ok(Caller(None)),
             (Auth::Certificate, _) => {
                 let certified = self.certificate.get().map(|_| Caller(None));
                 return certified.ok_or_else(|| unknown("Connect with a client certificate."));
             }
-            (Auth::Credentials, Some(offered)) => self.by_header(offered).await?,
-            (Auth::Credentials, None) => self.by_certificate(),
+            (Auth::Credentials, []) => self.by_certificate(),
+            (Auth::Credentials, offered) => self.by_header(offered).await?,
         };
         let caller = principal.map(|principal| Caller(Some(principal)));
         caller.ok_or_else(|| {
@@ -78,10 +74,9 @@ impl Connection {
         })
     }
 
-    async fn by_header(&self, offered: &HeaderValue) -> Result<Option<Arc<Principal>>, Refusal> {
+    async fn by_header(&self, offered: &[u8]) -> Result<Option<Arc<Principal>>, Refusal> {
         let rules = &self.server.front.rules;
-        match offered
-            .to_str()
+        match str::from_utf8(offered)
             .ok()
             .and_then(|offered| offered.split_once(' '))
         {
@@ -159,19 +154,15 @@ impl Connection {
         known.get_or_insert_with(find).1.clone()
     }
 
-    pub fn count_producer(&self, headers: &HeaderMap) {
+    pub fn count_producer(&self, head: &Head<'_>) {
         let core = self.server.core;
-        if let Some(name) = headers.get(PRODUCER_ID).filter(|name| !name.is_empty()) {
-            return core.count_producer(name.as_bytes());
+        if !head.producer_id.is_empty() {
+            return core.count_producer(head.producer_id);
         }
-        // A proxy appends its entry, so only the last one is its word.
-        let forwarded = headers.get_all(FORWARDED_FOR).iter().next_back();
         let trusted = self.is_from_trusted_proxy();
-        let client = self
-            .proxied_for
-            .get()
-            .or_else(|| last_address(forwarded.filter(|_| trusted)?));
-        if client.is_none() && (trusted || forwarded.is_some()) {
+        let forwarded = || last_address(head.forwarded_for).filter(|_| trusted);
+        let client = self.proxied_for.get().or_else(forwarded);
+        if client.is_none() && (trusted || !head.forwarded_for.is_empty()) {
             core.metrics().counted_as_proxy += 1;
         }
         match client
@@ -185,8 +176,9 @@ impl Connection {
     }
 }
 
-fn last_address(list: &HeaderValue) -> Option<IpAddr> {
-    let last = list.to_str().ok()?.rsplit(',').next()?.trim();
+/// A proxy appends its entry, so only the last one is its word.
+fn last_address(list: &[u8]) -> Option<IpAddr> {
+    let last = str::from_utf8(list).ok()?.rsplit(',').next()?.trim();
     last.parse()
         .ok()
         .or_else(|| Some(last.parse::<SocketAddr>().ok()?.ip()))

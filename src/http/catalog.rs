@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
-use http::header::HOST;
-use http::request::Parts;
 use serde_json::{Value, json};
 
 use super::Server;
 use super::authenticate::Caller;
+use super::head::Head;
 use super::refusal::Refusal;
 use super::reply::{Part, Response, respond};
 use super::routes::decode;
@@ -89,7 +88,7 @@ pub async fn show(
     server: &Server,
     caller: &Caller,
     page: Page<'_>,
-    head: &Parts,
+    head: &Head<'_>,
     content_type: &'static str,
 ) -> Result<Response, Refusal> {
     let gateway = server.gateway;
@@ -127,10 +126,11 @@ pub async fn show(
     let body = match page.v3_root {
         None => v2(page.subject, &cluster, &topics)?,
         Some(root) => {
-            let host = head.headers.get(HOST).and_then(|host| host.to_str().ok());
-            let host = host.or(head.uri.authority().map(|authority| authority.as_str()));
             // Every link repeats it.
-            let host = host.filter(|host| host.len() <= 255).unwrap_or("localhost");
+            let host = str::from_utf8(head.host)
+                .ok()
+                .filter(|host| (1..=255).contains(&host.len()));
+            let host = host.unwrap_or("localhost");
             let id = cluster.id.as_deref().unwrap_or_default();
             let clusters = format!("{}://{host}{root}/clusters", server.front.scheme());
             V3 {

@@ -1,35 +1,27 @@
 //! A client connection from its first byte to its close.
 
 use std::cell::{Cell, OnceCell, RefCell};
-use std::convert::Infallible;
 use std::future::poll_fn;
 use std::net::IpAddr;
-use std::pin::{Pin, pin};
 use std::rc::Rc;
 use std::task::Poll;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use futures_util::FutureExt;
-use hyper::service::service_fn;
-use hyper_util::rt::TokioIo;
 use rustls::pki_types::CertificateDer;
 use tokio::io::AsyncWriteExt;
 use tokio_rustls::TlsAcceptor;
 
 use super::authenticate::Certified;
+use super::direct::Served;
+use super::hyper_paths::Http1;
 use super::upload::Pace;
-use super::watch::{Activity, BRIEF_IDLE, State, Working};
+use super::watch::{Activity, BRIEF_IDLE};
 use super::wire::{Transport, Wire};
-use super::{Server, proxy_protocol, routes};
+use super::{Server, proxy_protocol};
 use crate::gateway::Phase;
 use crate::runtime::{self, Stream, Timer};
 
-/// A connection idle for this long gives up hyper's buffers.
-const REST_AFTER: Duration = Duration::from_secs(1);
-
 const HTTP2_PREFACE_START: &[u8] = b"PRI * ";
-const HEAD_TIMEOUT_REPLY: &[u8] =
-    b"HTTP/1.1 408 Request Timeout\r\nconnection: close\r\ncontent-length: 0\r\n\r\n";
 
 pub struct Connection {
     pub server: &'static Server,
@@ -48,14 +40,6 @@ pub struct Connection {
 enum Protocol {
     Http1,
     Http2,
-}
-
-/// Why hyper stopped serving an HTTP/1 connection.
-enum Pause {
-    Done,
-    Rest,
-    SlowHead,
-    SlowReader,
 }
 
 impl Connection {
@@ -87,16 +71,17 @@ impl Connection {
     pub async fn serve(self: Rc<Self>) -> Option<()> {
         let timer = &mut Timer::default();
         match self.open(timer).await? {
-            (wire, Protocol::Http1) => self.serve_http1(wire, timer).await?,
+            (wire, Protocol::Http1) if wire.is_plain() => self.serve_requests(wire, timer).await?,
+            // The first request may be inside rustls already, where waiting on the socket misses it.
+            (wire, Protocol::Http1) => match Box::pin(self.serve_http1(wire, timer)).await? {
+                Http1::Resting(wire) => Box::pin(self.serve_requests(wire, timer)).await?,
+                Http1::Closed => {}
+            },
             (wire, Protocol::Http2) => Box::pin(self.serve_http2(wire, timer)).await?,
         }
-        let limits = self.server.limits;
-        timer
-            .limit(runtime::now() + limits.reply_time, self.socket.drained())
-            .await?
-            .ok()?;
+        self.await_drained(timer).await?;
         if self.unread_input.get() {
-            self.discard_input(timer).await?;
+            Box::pin(self.discard_input(timer)).await?;
         }
         Some(())
     }
@@ -122,7 +107,6 @@ impl Connection {
         if config.tls.certificate.is_some() {
             return timer.limit(deadline, Box::pin(self.shake_hands())).await?;
         }
-        self.note_head();
         let protocol = self.inspect(timer, deadline, |unread| match unread {
             _ if unread.starts_with(HTTP2_PREFACE_START) => Some((0, Protocol::Http2)),
             _ if HTTP2_PREFACE_START.starts_with(unread) => None,
@@ -177,113 +161,36 @@ impl Connection {
         .await
     }
 
-    async fn serve_http1(self: &Rc<Self>, mut wire: Wire, timer: &mut Timer) -> Option<()> {
-        let limits = self.server.limits;
-        loop {
-            let service = service_fn(|request| {
-                routes::answer(Working::begin(self), request).map(Ok::<_, Infallible>)
-            });
-            let mut hyper = self
-                .server
-                .http1
-                .serve_connection(TokioIo::new(wire), service);
-            let pause = poll_fn(|cx| {
-                if let Poll::Ready(result) = Pin::new(&mut hyper).poll(cx) {
-                    // hyper has answered a malformed head itself, and the rest of it may follow.
-                    self.unread_input.update(|unread| unread || result.is_err());
-                    return Poll::Ready(Pause::Done);
-                }
-                let (deadline, pause) = match self.state() {
-                    State::Working => return Poll::Pending,
-                    State::Replying { deadline } => (deadline, Pause::SlowReader),
-                    State::Heading { deadline } => (deadline, Pause::SlowHead),
-                    State::Idle { since } => {
-                        (since + REST_AFTER.min(limits.idle_time), Pause::Rest)
-                    }
-                };
-                timer.poll_until(deadline, cx).map(|()| pause)
-            });
-            let pause = pause.await;
-            let parts = hyper.into_parts();
-            wire = parts.io.into_inner();
-            let has_more = !parts.read_buf.trim_ascii().is_empty();
-            match pause {
-                Pause::Done => {
-                    self.unread_input.update(|unread| unread || has_more);
-                    return Some(());
-                }
-                Pause::SlowReader => return None,
-                Pause::SlowHead if has_more => {
-                    self.unread_input.set(true);
-                    let reply = async {
-                        wire.write_all(HEAD_TIMEOUT_REPLY)
-                            .await
-                            .and(wire.shutdown().await)
-                    };
-                    return timer
-                        .limit(runtime::now() + limits.reply_time, reply)
-                        .await?
-                        .ok();
-                }
-                Pause::Rest if has_more => {
-                    wire.replay = parts.read_buf;
-                    self.note_head();
-                }
-                Pause::Rest | Pause::SlowHead => {
-                    drop(parts.read_buf);
-                    self.forget_head();
-                    if self.idle_deadline() <= runtime::now()
-                        || self.await_input(timer).await.is_none()
-                    {
-                        return timer
-                            .limit(runtime::now() + BRIEF_IDLE, wire.shutdown())
-                            .await?
-                            .ok();
-                    }
-                }
-            }
-        }
+    pub async fn await_drained(&self, timer: &mut Timer) -> Option<()> {
+        let deadline = self.quiet_since() + self.server.limits.reply_time;
+        timer.limit(deadline, self.socket.drained()).await?.ok()
     }
 
-    async fn serve_http2(self: &Rc<Self>, wire: Wire, timer: &mut Timer) -> Option<()> {
-        let connection = self.clone();
-        let service = service_fn(move |request| {
-            routes::answer(Working::begin(&connection), request).map(Ok::<_, Infallible>)
-        });
-        let mut hyper = pin!(
-            self.server
-                .http2
-                .serve_connection(TokioIo::new(wire), service)
-        );
-        let mut farewell_at = None;
-        // Acknowledgements and window updates may follow our last frame.
-        self.unread_input.set(true);
-        poll_fn(|cx| {
-            loop {
-                if hyper.as_mut().poll(cx).is_ready() {
-                    return Poll::Ready(Some(()));
+    /// Serves requests until the connection is to close. `None` if it cannot close in order.
+    async fn serve_requests(self: &Rc<Self>, mut wire: Wire, timer: &mut Timer) -> Option<()> {
+        while self.await_input(timer).await.is_some() {
+            // A client that sends on without reading gets no further ahead than one reply.
+            self.await_drained(timer).await?;
+            if wire.is_plain() {
+                match self.serve_directly(timer).await? {
+                    Served::KeptAlive => continue,
+                    Served::Closed => {
+                        self.unread_input
+                            .update(|unread| unread || self.socket.has_unread());
+                        return Some(());
+                    }
+                    Served::Declined(taken) => wire.replay = taken,
                 }
-                let now = runtime::now();
-                let (deadline, ends) = match (self.state(), farewell_at) {
-                    (State::Replying { deadline }, _) => (deadline, true),
-                    // Streams are tasks of their own, and the last one to end may not wake this.
-                    (State::Working, _) => (now + BRIEF_IDLE, true),
-                    (_, Some(at)) => (self.quiet_since().max(at) + BRIEF_IDLE, true),
-                    (_, None) => (self.idle_deadline(), false),
-                };
-                let expired = timer.poll_until(deadline, cx).is_ready();
-                if expired && ends {
-                    return Poll::Ready(farewell_at.map(drop));
-                }
-                let leaving = self.over_limit || self.server.gateway.phase() >= Phase::Leaving;
-                if farewell_at.is_some() || !(expired || leaving) {
-                    return Poll::Pending;
-                }
-                farewell_at = Some(now);
-                hyper.as_mut().graceful_shutdown();
             }
-        })
-        .await
+            match Box::pin(self.serve_http1(wire, timer)).await? {
+                Http1::Resting(resting) => wire = resting,
+                Http1::Closed => return Some(()),
+            }
+        }
+        timer
+            .limit(runtime::now() + BRIEF_IDLE, wire.shutdown())
+            .await?
+            .ok()
     }
 
     /// Closing a socket with unread input resets it, and a reset can destroy the reply on its way.

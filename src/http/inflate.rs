@@ -4,7 +4,6 @@ use std::io::{self, Read};
 
 use bytes::Bytes;
 use flate2::bufread::{MultiGzDecoder, ZlibDecoder};
-use http::{HeaderMap, header};
 
 use super::refusal::Refusal;
 use super::upload::reserve;
@@ -20,11 +19,9 @@ pub enum Encoding {
 }
 
 impl Encoding {
-    pub fn of(headers: &HeaderMap) -> Result<Option<Self>, Refusal> {
-        let values = headers.get_all(header::CONTENT_ENCODING).iter();
-        let names = values.flat_map(|value| value.as_bytes().split(|byte| *byte == b','));
+    pub fn of(header: &[u8]) -> Result<Option<Self>, Refusal> {
         let mut found = None;
-        for name in names {
+        for name in header.split(|byte| *byte == b',') {
             found = match (found, &name.trim_ascii().to_ascii_lowercase()[..]) {
                 (found, b"" | b"identity") => found,
                 (None, b"gzip" | b"x-gzip") => Some(Self::Gzip),

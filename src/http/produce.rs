@@ -3,12 +3,11 @@
 use std::rc::Rc;
 
 use bytes::Bytes;
-use http::header::CONTENT_TYPE;
-use http::request::Parts;
 
 use super::Server;
 use super::authenticate::Caller;
 use super::connection::Connection;
+use super::head::Head;
 use super::inflate::Encoding;
 use super::refusal::Refusal;
 use super::reply::{Part, Response, respond};
@@ -42,13 +41,13 @@ pub struct Query {
 }
 
 impl Query {
-    fn parse(query: Option<&str>) -> Result<Self, Refusal> {
+    fn parse(query: &str) -> Result<Self, Refusal> {
         let mut parsed = Self {
             mode: Mode::Acknowledged,
             text_keys: false,
             key_pointer: None,
         };
-        for (name, value) in form_urlencoded::parse(query.unwrap_or_default().as_bytes()) {
+        for (name, value) in form_urlencoded::parse(query.as_bytes()) {
             match &*name {
                 "async" => {
                     let wrong = |_| Refusal::new(400, "`async` is either true or false.");
@@ -129,7 +128,7 @@ pub struct Produce<'a> {
     pub connection: &'a Rc<Connection>,
     pub caller: Caller,
     pub topic: &'a str,
-    pub head: &'a Parts,
+    pub head: &'a Head<'a>,
     pub query: Query,
     pub encoding: Option<Encoding>,
 }
@@ -139,7 +138,7 @@ impl<'a> Produce<'a> {
         connection: &'a Rc<Connection>,
         caller: Caller,
         topic: &'a str,
-        head: &'a Parts,
+        head: &'a Head<'a>,
     ) -> Result<Self, Refusal> {
         if let Some(principal) = &caller.0 {
             let now = runtime::now() - connection.server.gateway.started;
@@ -150,8 +149,8 @@ impl<'a> Produce<'a> {
             caller,
             topic,
             head,
-            query: Query::parse(head.uri.query())?,
-            encoding: Encoding::of(&head.headers)?,
+            query: Query::parse(head.query)?,
+            encoding: Encoding::of(head.content_encoding)?,
         })
     }
 
@@ -166,13 +165,8 @@ impl<'a> Produce<'a> {
             Target::Ingest => (Route::Ingest, None),
             Target::V3Stream { .. } | Target::V3Batch { .. } => (Route::V3, None),
         };
-        let format = formats::negotiate(
-            route,
-            self.head
-                .headers
-                .get(CONTENT_TYPE)
-                .map(|value| value.as_bytes()),
-        )?;
+        let declared_type = Some(self.head.content_type).filter(|name| !name.is_empty());
+        let format = formats::negotiate(route, declared_type)?;
         let (server, mode) = (self.connection.server, self.query.mode);
         match target {
             Target::V3Stream { .. } | Target::V3Batch { .. } if mode == Mode::Buffered => {
@@ -191,7 +185,7 @@ impl<'a> Produce<'a> {
         }
         let (body, charge) = self.read(upload).await?;
         let set = formats::parse(format, body, &self.query.options(server, partition))?;
-        self.connection.count_producer(&self.head.headers);
+        self.connection.count_producer(self.head);
         let records = set.records.len();
         let reply_size = records * REPLY_BYTES_PER_RECORD;
         let submission = Submission {
@@ -220,7 +214,7 @@ impl<'a> Produce<'a> {
             .declared
             .filter(|size| *size <= server.limits.body.0.min(budget.limit() / 2));
         if declared.is_some_and(|size| !server.core.may_admit(self.topic, self.query.mode, size)) {
-            self.connection.count_producer(&self.head.headers);
+            self.connection.count_producer(self.head);
             return Err(Spent.into());
         }
         let mut charge = budget.open();
@@ -241,7 +235,7 @@ impl<'a> Produce<'a> {
         let server = self.connection.server;
         let (body, charge) = self.read(upload).await?;
         let mut entries = v3::parse_batch(body, &self.query.options(server, None))?;
-        self.connection.count_producer(&self.head.headers);
+        self.connection.count_producer(self.head);
         let submission = Submission::of_entries(&mut entries, charge, cluster, self.topic);
         let Delivered { results, reply } =
             submission.submit(server, &self.caller, self.topic).await?;

@@ -8,7 +8,6 @@ use std::task::{Context, Poll, ready};
 use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::stream::LocalBoxStream;
-use http::{HeaderValue, StatusCode, header};
 use hyper::body::{Body, Frame, SizeHint};
 
 use super::connection::Connection;
@@ -17,12 +16,21 @@ use super::watch::Replying;
 use crate::budget::Charge;
 
 /// hyper is given this much at a time, so a long reply stays here, charged and under a deadline.
-const PIECE: usize = 32 * 1024;
+pub const PIECE: usize = 32 * 1024;
 
 pub const JSON: &str = "application/json";
 pub const V2_JSON: &str = "application/vnd.kafka.v2+json";
 
-pub type Response = http::Response<Reply>;
+pub struct Response {
+    pub status: u16,
+    content_type: &'static str,
+    retry_after_s: u64,
+    /// The methods to name in a 405.
+    pub allowed: &'static str,
+    /// An HTTP/1 connection ends with this response.
+    pub closes: bool,
+    pub body: Reply,
+}
 
 #[derive(Default)]
 pub struct Reply {
@@ -57,39 +65,60 @@ impl Part {
 }
 
 pub fn respond(status: u16, content_type: &'static str, part: Part) -> Response {
-    let mut response = Response::new(Reply {
-        part,
-        ..Reply::default()
-    });
-    *response.status_mut() =
-        StatusCode::from_u16(status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-    let headers = response.headers_mut();
-    headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
-    match status {
-        429 | 503 => headers.insert(header::RETRY_AFTER, HeaderValue::from_static("1")),
-        401 => headers.insert(
-            header::WWW_AUTHENTICATE,
-            HeaderValue::from_static("Basic realm=\"ringgate\", Bearer realm=\"ringgate\""),
-        ),
-        _ => None,
-    };
-    response
+    Response {
+        status,
+        content_type,
+        retry_after_s: 1,
+        allowed: "",
+        closes: false,
+        body: Reply {
+            part,
+            ..Reply::default()
+        },
+    }
 }
 
 pub fn refuse(refusal: &Refusal, content_type: &'static str) -> Response {
     let rejection = &refusal.rejection;
-    let mut response = respond(
-        rejection.status,
-        content_type,
-        Part::small(rejection.body()),
-    );
-    if let Some(retry_after) = response.headers_mut().get_mut(header::RETRY_AFTER) {
-        *retry_after = refusal.retry_after_s.into();
+    Response {
+        retry_after_s: refusal.retry_after_s,
+        ..respond(
+            rejection.status,
+            content_type,
+            Part::small(rejection.body()),
+        )
     }
-    response
+}
+
+impl Response {
+    /// All headers but those of framing and the date.
+    #[inline]
+    pub fn headers(&self, mut add: impl FnMut(&'static str, &str)) {
+        add("content-type", self.content_type);
+        match self.status {
+            429 | 503 => add(
+                "retry-after",
+                itoa::Buffer::new().format(self.retry_after_s),
+            ),
+            401 => add(
+                "www-authenticate",
+                "Basic realm=\"ringgate\", Bearer realm=\"ringgate\"",
+            ),
+            405 => add("allow", self.allowed),
+            _ => {}
+        }
+        if self.closes {
+            add("connection", "close");
+        }
+    }
 }
 
 impl Reply {
+    /// The bytes of a reply that is not a stream.
+    pub fn whole(&self) -> &Bytes {
+        &self.part.bytes
+    }
+
     pub fn continue_with(&mut self, more: LocalBoxStream<'static, Part>) {
         self.more = Some(more);
     }

@@ -3,18 +3,15 @@
 use std::borrow::Cow;
 use std::rc::Rc;
 
-use http::request::Parts;
-use http::{HeaderValue, Method, Request, Version, header};
-use hyper::body::Incoming;
 use percent_encoding::percent_decode_str;
 
 use super::catalog;
 use super::connection::Connection;
+use super::head::{Head, Verb};
 use super::produce::{Produce, Target};
 use super::refusal::Refusal;
 use super::reply::{JSON, Part, Response, V2_JSON, refuse, respond};
 use super::upload::Upload;
-use super::watch::Working;
 use crate::gateway::Phase;
 use crate::runtime;
 
@@ -32,54 +29,36 @@ enum Route<'a> {
     Unknown,
 }
 
-pub async fn answer(working: Working, request: Request<Incoming>) -> Response {
-    let connection = &working.0;
+pub async fn answer(connection: &Rc<Connection>, head: &Head<'_>, upload: &mut Upload) -> Response {
     let server = connection.server;
     let started = runtime::now();
-    let (head, body) = request.into_parts();
-    let mut upload = Upload::new(body, server.limits);
-    let route = route_of(head.uri.path());
+    let route = route_of(head.path);
     let is_produce = matches!(route, Route::Produce(..));
-    let content_type = content_type_for(&route, &head);
-    let allowed = match route {
-        Route::Produce(..) => "POST",
-        _ => "GET, HEAD",
-    };
-    let handled = handle(connection, route, &head, &mut upload, content_type).await;
+    let content_type = content_type_for(&route, head);
+    let handled = handle(connection, route, head, upload, content_type).await;
     let mut response = handled.unwrap_or_else(|refusal| refuse(&refusal, content_type));
-    if response.status() == 405 {
-        response
-            .headers_mut()
-            .insert(header::ALLOW, HeaderValue::from_static(allowed));
-    }
-    if is_produce {
+    response.allowed = if is_produce { "POST" } else { "GET, HEAD" };
+    if is_produce && head.verb == Verb::Post {
         server
             .core
             .metrics()
-            .count_request(response.status().as_u16(), runtime::now() - started);
+            .count_request(response.status, runtime::now() - started);
     }
     // Reading would tell a client that waits for `100 Continue` to send what was refused.
-    let is_read = upload.is_finished()
-        || (!head.headers.contains_key(header::EXPECT) && Box::pin(upload.skip()).await);
-    let leaving = connection.over_limit || server.gateway.phase() >= Phase::Leaving;
-    if (!is_read || leaving) && head.version < Version::HTTP_2 {
-        connection.unread_input.update(|unread| unread || !is_read);
-        response
-            .headers_mut()
-            .insert(header::CONNECTION, HeaderValue::from_static("close"));
-    }
-    response.body_mut().watch(connection);
+    let is_read = upload.is_finished() || (!head.expects_continue && Box::pin(upload.skip()).await);
+    connection.unread_input.update(|unread| unread || !is_read);
+    response.closes = !is_read || connection.over_limit || server.gateway.phase() >= Phase::Leaving;
     response
 }
 
 async fn handle(
     connection: &Rc<Connection>,
     route: Route<'_>,
-    head: &Parts,
+    head: &Head<'_>,
     upload: &mut Upload,
     content_type: &'static str,
 ) -> Result<Response, Refusal> {
-    let is_reading = matches!(head.method, Method::GET | Method::HEAD);
+    let is_reading = head.verb == Verb::Read;
     match route {
         Route::Serving if is_reading => Ok(match connection.server.gateway.is_serving() {
             true => respond(200, "text/plain", Part::small("serving\n")),
@@ -90,8 +69,8 @@ async fn handle(
             "The gateway is at its limit of connections; nothing was written.",
         )),
         Route::OpenApi if is_reading => Ok(respond(200, JSON, Part::small(OPENAPI))),
-        Route::Produce(topic, target) if head.method == Method::POST => {
-            let caller = connection.authenticate(&head.headers).await?;
+        Route::Produce(topic, target) if head.verb == Verb::Post => {
+            let caller = connection.authenticate(head.authorization).await?;
             let topic = decode(topic);
             caller.check_topic(&topic)?;
             Produce::new(connection, caller, &topic, head)?
@@ -99,7 +78,7 @@ async fn handle(
                 .await
         }
         Route::Catalog(page) if is_reading => {
-            let caller = connection.authenticate(&head.headers).await?;
+            let caller = connection.authenticate(head.authorization).await?;
             Box::pin(catalog::show(
                 connection.server,
                 &caller,
@@ -185,18 +164,18 @@ fn v3_route<'a>(root: &'static str, segments: &[&'a str]) -> Route<'a> {
 }
 
 /// v2 answers in its own type, unless the client asks for plain JSON alone.
-fn content_type_for(route: &Route<'_>, head: &Parts) -> &'static str {
+fn content_type_for(route: &Route<'_>, head: &Head<'_>) -> &'static str {
     let is_v2 = match route {
         Route::Produce(_, target) => matches!(target, Target::V2 { .. }),
         Route::Catalog(page) => page.is_v2(),
         _ => false,
     };
-    let wants_plain = |accept: &str| accept.contains(JSON) && !accept.contains(V2_JSON);
-    let accept = head
-        .headers
-        .get(header::ACCEPT)
-        .and_then(|accept| accept.to_str().ok());
-    if is_v2 && !accept.is_some_and(wants_plain) {
+    let names = |wanted: &str| {
+        head.accept
+            .windows(wanted.len())
+            .any(|text| text == wanted.as_bytes())
+    };
+    if is_v2 && (!names(JSON) || names(V2_JSON)) {
         V2_JSON
     } else {
         JSON

@@ -67,7 +67,7 @@ pub async fn serve(
         *upload = rounds.input.upload.take();
     }
     let (status, receipts) = first?;
-    produce.connection.count_producer(&produce.head.headers);
+    produce.connection.count_producer(produce.head);
     if !goes_on {
         return Ok(respond(status, JSON, receipts));
     }
@@ -75,7 +75,7 @@ pub async fn serve(
         Some((rounds.next().await?, rounds))
     });
     let mut response = respond(200, JSON, receipts);
-    response.body_mut().continue_with(later.boxed_local());
+    response.body.continue_with(later.boxed_local());
     Ok(response)
 }
 

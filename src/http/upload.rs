@@ -1,15 +1,17 @@
 //! Reads a request's body within its limits of size, time and memory.
 
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
 
 use super::Limits;
 use super::refusal::Refusal;
 use crate::budget::{Charge, Spent};
-use crate::runtime::{self, Timer};
+use crate::runtime::{self, Stream, Timer};
 
 /// Each byte earns this much time, up to `body_time` ahead: 1 KiB a second keeps a body alive.
 const TIME_PER_BYTE: Duration = Duration::from_nanos(1_000_000_000 / 1024);
@@ -21,17 +23,62 @@ const SKIP_TIME: Duration = Duration::from_millis(250);
 
 pub struct Upload {
     /// `None` once it has been read to its end, or taken.
-    body: Option<Incoming>,
+    body: Option<Source>,
     pub declared: Option<usize>,
     limits: &'static Limits,
     timer: Timer,
 }
 
+enum Source {
+    Hyper(Incoming),
+    Socket { socket: Stream, remaining: usize },
+}
+
+impl Source {
+    /// Some bytes, perhaps none, and whether they are the last. `None` if the body is broken.
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Option<(Bytes, bool)>> {
+        match self {
+            Self::Hyper(body) => Poll::Ready(match ready!(Pin::new(&mut *body).poll_frame(cx)) {
+                None => Some((Bytes::new(), true)),
+                Some(frame) => frame
+                    .ok()
+                    .map(|frame| (frame.into_data().unwrap_or_default(), body.is_end_stream())),
+            }),
+            Self::Socket { socket, remaining } => {
+                let copy = |unread: &[u8]| {
+                    let taken = unread.len().min(*remaining);
+                    *remaining -= taken;
+                    Some((
+                        taken,
+                        (Bytes::copy_from_slice(&unread[..taken]), *remaining == 0),
+                    ))
+                };
+                socket
+                    .poll_inspect(cx, copy)
+                    .map(|read| read.ok().flatten())
+            }
+        }
+    }
+}
+
 impl Upload {
-    pub fn new(body: Incoming, limits: &'static Limits) -> Self {
+    pub fn from_hyper(body: Incoming, limits: &'static Limits) -> Self {
         Self {
             declared: body.size_hint().exact().map(|length| length as usize),
-            body: Some(body).filter(|body| !body.is_end_stream()),
+            body: (!body.is_end_stream()).then(|| Source::Hyper(body)),
+            limits,
+            timer: Timer::default(),
+        }
+    }
+
+    /// The next `length` bytes of a connection in clear text.
+    pub fn from_socket(socket: &Stream, length: usize, limits: &'static Limits) -> Self {
+        Self {
+            declared: Some(length),
+            body: (length > 0).then(|| Source::Socket {
+                socket: socket.clone(),
+                remaining: length,
+            }),
             limits,
             timer: Timer::default(),
         }
@@ -52,24 +99,20 @@ impl Upload {
 
     /// The next bytes, or `None` at the end. Safe to cancel.
     pub async fn next(&mut self, deadline: Instant) -> Result<Option<Bytes>, Refusal> {
-        while let Some(body) = &mut self.body {
-            let Some(frame) = self.timer.limit(deadline, body.frame()).await else {
-                return Err(Refusal::new(
-                    408,
-                    "The body stopped arriving, or came too slowly.",
-                ));
-            };
-            let frame = frame.transpose().map_err(|_| {
-                Refusal::new(400, "The body was cut short, or its chunks are malformed.")
-            })?;
-            if frame.is_none() || body.is_end_stream() {
-                self.body = None;
-            }
-            if let Some(bytes) = frame.and_then(|frame| frame.into_data().ok()) {
-                return Ok(Some(bytes));
-            }
-        }
-        Ok(None)
+        let Some(body) = &mut self.body else {
+            return Ok(None);
+        };
+        let read = self
+            .timer
+            .limit(deadline, poll_fn(|cx| body.poll(cx)))
+            .await;
+        let read = read
+            .ok_or_else(|| Refusal::new(408, "The body stopped arriving, or came too slowly."))?;
+        let (bytes, is_last) = read.ok_or_else(|| {
+            Refusal::new(400, "The body was cut short, or its chunks are malformed.")
+        })?;
+        self.body.take_if(|_| is_last);
+        Ok(Some(bytes))
     }
 
     /// The whole body, charged as it arrives.

@@ -101,6 +101,11 @@ impl Connection {
             }
     }
 
+    /// A request has been answered.
+    pub fn note_quiet(&self) {
+        self.activity.quiet_since.set(runtime::now());
+    }
+
     pub fn note_head(&self) {
         let since = &self.activity.head_since;
         since.set(since.get().or(Some(runtime::now())));
@@ -128,7 +133,7 @@ impl Working {
 impl Drop for Working {
     fn drop(&mut self) {
         self.0.activity.requests.update(|count| count - 1);
-        self.0.activity.quiet_since.set(runtime::now());
+        self.0.note_quiet();
         self.0.forget_head();
     }
 }

@@ -30,6 +30,12 @@ impl From<Transport> for Wire {
     }
 }
 
+impl Wire {
+    pub fn is_plain(&self) -> bool {
+        matches!(self.transport, Transport::Plain(_))
+    }
+}
+
 macro_rules! forward {
     ($wire:ident.$method:ident($($argument:expr),*)) => {
         match &mut $wire.get_mut().transport {

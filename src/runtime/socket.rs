@@ -33,6 +33,8 @@ pub(super) struct Socket {
     pub outbox: VecDeque<Bytes>,
     message: Option<Box<Message>>,
     pub output_error: Option<i32>,
+    /// The close follows what is being sent.
+    pub closing: bool,
     receiving: bool,
     sending: bool,
     pub connecting: bool,
@@ -148,7 +150,7 @@ impl Reactor {
             let only = &socket.outbox[0];
             let length = only.len().min(i32::MAX as usize) as u32;
             opcode::Send::new(Fd(socket.fd), only.as_ptr(), length)
-                .flags(libc::MSG_NOSIGNAL)
+                .flags(libc::MSG_NOSIGNAL | if socket.closing { libc::MSG_MORE } else { 0 })
                 .build()
         } else {
             let message = socket.message.get_or_insert_with(|| {

@@ -115,6 +115,25 @@ impl Stream {
         });
     }
 
+    /// Like `send`. If `closing`, the bytes wait for the close and share its packet.
+    pub fn send_with(&self, bytes: Bytes, closing: bool) {
+        self.state(|socket| socket.closing = closing);
+        self.send([bytes]);
+    }
+
+    /// Takes as many of the unread bytes as `length` says, without waiting for more.
+    pub fn take(&self, length: impl FnOnce(&[u8]) -> usize) -> Vec<u8> {
+        let copy = |unread: &[u8]| {
+            let taken = &unread[..length(unread)];
+            (taken.len(), taken.to_vec())
+        };
+        with(|reactor| reactor.read(self.key(), copy))
+    }
+
+    pub fn has_unread(&self) -> bool {
+        with(|reactor| reactor.read(self.key(), |unread| (0, !unread.is_empty())))
+    }
+
     pub fn is_drained(&self) -> bool {
         self.state(|socket| socket.outbox.is_empty())
     }

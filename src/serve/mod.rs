@@ -1,7 +1,6 @@
 //! `ringgate serve` and `ringgate dev`: puts the gateway's parts together and runs them.
 
 mod admin;
-mod allocator;
 pub mod dev;
 mod lifecycle;
 mod ports;
@@ -16,7 +15,7 @@ use crate::config::{Config, Size, Source};
 use crate::gateway::{self, Core, Gateway};
 use crate::http::{self, Front, Rules, Server};
 use crate::runtime::{self, Executor};
-use crate::{control, logging};
+use crate::{allocator, control, logging};
 use ports::Ports;
 
 const MIN_BUDGET: Size = Size(1 << 20);

@@ -1,0 +1,75 @@
+//! The parts of a request's head that the routes look at, whoever parsed it.
+
+use http::Method;
+use http::request::Parts;
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Verb {
+    #[default]
+    Post,
+    /// GET or HEAD.
+    Read,
+    Other,
+}
+
+/// A header that is absent is empty.
+#[derive(Default)]
+pub struct Head<'a> {
+    pub verb: Verb,
+    pub path: &'a str,
+    pub query: &'a str,
+    pub host: &'a [u8],
+    pub accept: &'a [u8],
+    pub authorization: &'a [u8],
+    pub content_type: &'a [u8],
+    pub content_encoding: &'a [u8],
+    pub producer_id: &'a [u8],
+    /// The last one, since a proxy appends its own.
+    pub forwarded_for: &'a [u8],
+    pub expects_continue: bool,
+}
+
+impl<'a> Head<'a> {
+    pub fn of(parts: &'a Parts) -> Self {
+        let mut head = Self {
+            verb: match parts.method {
+                Method::POST => Verb::Post,
+                Method::GET | Method::HEAD => Verb::Read,
+                _ => Verb::Other,
+            },
+            path: parts.uri.path(),
+            query: parts.uri.query().unwrap_or_default(),
+            host: parts
+                .uri
+                .authority()
+                .map_or(b"", |host| host.as_str().as_bytes()),
+            ..Self::default()
+        };
+        for (name, value) in &parts.headers {
+            head.note(name.as_str(), value.as_bytes());
+        }
+        head
+    }
+
+    #[inline]
+    pub fn note(&mut self, name: &str, value: &'a [u8]) {
+        let is = |known: &str| name.eq_ignore_ascii_case(known);
+        let field = match () {
+            () if is("host") => &mut self.host,
+            () if is("accept") => &mut self.accept,
+            () if is("authorization") => &mut self.authorization,
+            () if is("content-type") => &mut self.content_type,
+            () if is("x-producer-id") => &mut self.producer_id,
+            () if is("x-forwarded-for") => return self.forwarded_for = value,
+            () if is("expect") => return self.expects_continue = true,
+            () if is("content-encoding") && !self.content_encoding.is_empty() => {
+                return self.content_encoding = b"more than one";
+            }
+            () if is("content-encoding") => &mut self.content_encoding,
+            () => return,
+        };
+        if field.is_empty() {
+            *field = value;
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! Connections that hyper serves: HTTP/2, TLS, and any HTTP/1 request that is not the usual one.
+
+use std::convert::Infallible;
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
+use std::rc::Rc;
+use std::task::Poll;
+use std::time::Duration;
+
+use http::{HeaderValue, Request, StatusCode, Version};
+use hyper::body::Incoming;
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+use tokio::io::AsyncWriteExt;
+
+use super::connection::Connection;
+use super::head::Head;
+use super::reply::Reply;
+use super::routes;
+use super::upload::Upload;
+use super::watch::{BRIEF_IDLE, State, Working};
+use super::wire::Wire;
+use crate::gateway::Phase;
+use crate::runtime::{self, Timer};
+
+/// A connection idle for this long gives up hyper and its buffers.
+const REST_AFTER: Duration = Duration::from_secs(1);
+
+const HEAD_TIMEOUT_REPLY: &[u8] =
+    b"HTTP/1.1 408 Request Timeout\r\nconnection: close\r\ncontent-length: 0\r\n\r\n";
+
+/// Why hyper stopped serving an HTTP/1 connection.
+enum Pause {
+    Done,
+    Rest,
+    SlowHead,
+    SlowReader,
+}
+
+pub enum Http1 {
+    Closed,
+    /// Idle between requests, with nothing buffered.
+    Resting(Wire),
+}
+
+async fn answer(
+    working: Working,
+    request: Request<Incoming>,
+) -> Result<http::Response<Reply>, Infallible> {
+    let connection = &working.0;
+    let (parts, body) = request.into_parts();
+    let mut upload = Upload::from_hyper(body, connection.server.limits);
+    let mut response = routes::answer(connection, &Head::of(&parts), &mut upload).await;
+    response.closes &= parts.version < Version::HTTP_2;
+    response.body.watch(connection);
+    let mut answer = http::Response::new(std::mem::take(&mut response.body));
+    *answer.status_mut() = StatusCode::from_u16(response.status).unwrap_or_default();
+    response.headers(|name, value| {
+        if let Ok(value) = HeaderValue::from_str(value) {
+            answer.headers_mut().insert(name, value);
+        }
+    });
+    Ok(answer)
+}
+
+impl Connection {
+    /// `None` if the client did not take a reply.
+    pub async fn serve_http1(self: &Rc<Self>, mut wire: Wire, timer: &mut Timer) -> Option<Http1> {
+        let limits = self.server.limits;
+        loop {
+            self.note_head();
+            let service = service_fn(|request| answer(Working::begin(self), request));
+            let mut hyper = self
+                .server
+                .http1
+                .serve_connection(TokioIo::new(wire), service);
+            let pause = poll_fn(|cx| {
+                if let Poll::Ready(result) = Pin::new(&mut hyper).poll(cx) {
+                    // hyper has answered a malformed head itself, and the rest of it may follow.
+                    self.unread_input.update(|unread| unread || result.is_err());
+                    return Poll::Ready(Pause::Done);
+                }
+                let (deadline, pause) = match self.state() {
+                    State::Working => return Poll::Pending,
+                    State::Replying { deadline } => (deadline, Pause::SlowReader),
+                    State::Heading { deadline } => (deadline, Pause::SlowHead),
+                    State::Idle { since } => {
+                        (since + REST_AFTER.min(limits.idle_time), Pause::Rest)
+                    }
+                };
+                timer.poll_until(deadline, cx).map(|()| pause)
+            });
+            let pause = pause.await;
+            let parts = hyper.into_parts();
+            wire = parts.io.into_inner();
+            let has_more = !parts.read_buf.trim_ascii().is_empty();
+            match pause {
+                Pause::Done => {
+                    self.unread_input.update(|unread| unread || has_more);
+                    return Some(Http1::Closed);
+                }
+                Pause::SlowReader => return None,
+                Pause::SlowHead if has_more => {
+                    self.unread_input.set(true);
+                    let reply = async {
+                        wire.write_all(HEAD_TIMEOUT_REPLY)
+                            .await
+                            .and(wire.shutdown().await)
+                    };
+                    timer
+                        .limit(runtime::now() + limits.reply_time, reply)
+                        .await?
+                        .ok()?;
+                    return Some(Http1::Closed);
+                }
+                Pause::Rest if has_more => wire.replay = parts.read_buf,
+                Pause::Rest | Pause::SlowHead => {
+                    self.forget_head();
+                    return Some(Http1::Resting(wire));
+                }
+            }
+        }
+    }
+
+    pub async fn serve_http2(self: &Rc<Self>, wire: Wire, timer: &mut Timer) -> Option<()> {
+        let connection = self.clone();
+        let service = service_fn(move |request| answer(Working::begin(&connection), request));
+        let mut hyper = pin!(
+            self.server
+                .http2
+                .serve_connection(TokioIo::new(wire), service)
+        );
+        let mut farewell_at = None;
+        // Acknowledgements and window updates may follow our last frame.
+        self.unread_input.set(true);
+        poll_fn(|cx| {
+            loop {
+                if hyper.as_mut().poll(cx).is_ready() {
+                    return Poll::Ready(Some(()));
+                }
+                let now = runtime::now();
+                let (deadline, ends) = match (self.state(), farewell_at) {
+                    (State::Replying { deadline }, _) => (deadline, true),
+                    // Streams are tasks of their own, and the last one to end may not wake this.
+                    (State::Working, _) => (now + BRIEF_IDLE, true),
+                    (_, Some(at)) => (self.quiet_since().max(at) + BRIEF_IDLE, true),
+                    (_, None) => (self.idle_deadline(), false),
+                };
+                let expired = timer.poll_until(deadline, cx).is_ready();
+                if expired && ends {
+                    return Poll::Ready(farewell_at.map(drop));
+                }
+                let leaving = self.over_limit || self.server.gateway.phase() >= Phase::Leaving;
+                if farewell_at.is_some() || !(expired || leaving) {
+                    return Poll::Pending;
+                }
+                farewell_at = Some(now);
+                hyper.as_mut().graceful_shutdown();
+            }
+        })
+        .await
+    }
+}

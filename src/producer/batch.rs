@@ -3,7 +3,7 @@
 use std::mem;
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::blocks::{Blocks, Pool, Spill, block_size};
 use super::compression::decompress;
@@ -12,7 +12,7 @@ use super::ledger::{Entry, Ledger, advanced};
 use super::machine::Common;
 use super::wire::produce::Request;
 use super::wire::record::{self, Content, HEADER_BYTES, Placed, Summary};
-use super::{Compression, no_later};
+use super::{Compression, Settings, no_later};
 use crate::budget::{Account, Charge};
 use crate::outcome::{Cause, Outcome};
 
@@ -197,12 +197,12 @@ impl Batch {
         HEADER_BYTES + blocks.iter().map(|block| block.len()).sum::<usize>()
     }
 
-    /// The age of its latest timestamp, by which brokers decide to forget a producer.
-    pub fn age(&self, now: Instant) -> Duration {
-        let waited_ms = (now - self.opened.instant).as_millis() as i64;
-        let age_ms =
-            (self.opened.unix_ms + waited_ms).saturating_sub(self.summary.latest_timestamp_ms);
-        Duration::from_millis(age_ms.max(0) as u64)
+    /// Whether a broker might store it and forget that before a repeat arrives. Brokers forget a
+    /// producer by its records' timestamps. A tenth is left for clocks that disagree.
+    pub fn is_forgettable(&self, settings: &Settings, now: Instant) -> bool {
+        let now_ms = self.opened.unix_ms + (now - self.opened.instant).as_millis() as i64;
+        let age_ms = now_ms.saturating_sub(self.summary.latest_timestamp_ms);
+        age_ms >= settings.id_expiration.as_millis() as i64 / 10 * 9
     }
 
     pub fn succeed(self, common: &mut Common, partition: i32, offset: i64) {

@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use super::batch::Doubt;
 use super::identity::Identity;
 use super::lane::{Errand, Lane};
 use super::link::{Fault, Link, Reply};
@@ -10,12 +11,15 @@ use super::machine::Producer;
 use super::partition::{Partition, Place};
 use super::verdict::Verdict;
 use super::wire::{Api, produce};
-use super::{is_due, no_later};
+use super::{Settings, is_due, no_later};
 
 /// A broker works on one request of a connection at a time; a second hides the network's delay.
 const MOST_IN_FLIGHT: usize = 2;
 /// A request takes no further batch once it holds this much.
 const FULL_REQUEST: usize = 4 << 20;
+/// A refused batch is not tried again this close to its deadline: time running out in mid-flight
+/// would turn a plain "not written" into "unknown".
+const LAST_CHANCE: Duration = Duration::from_millis(250);
 /// Before a broker (10 minutes) or a load balancer (often 4) would close it under a request.
 const IDLE_LINK: Duration = Duration::from_secs(200);
 
@@ -25,7 +29,7 @@ impl Partition {
         &mut self,
         key: usize,
         lanes: &mut [Lane],
-        linger: Duration,
+        settings: &Settings,
         hurry: bool,
         now: Instant,
     ) -> Option<Instant> {
@@ -37,6 +41,8 @@ impl Partition {
             self.place = Place::Resting { until: now };
             return None;
         };
+        // A batch that cannot be repeated must be given longer, where that delays nobody.
+        self.lagging |= self.place == Place::Idle && head.is_forgettable(settings, now);
         let lane = &mut lanes[leader_lane + usize::from(self.lagging)];
         if self.place == Place::Idle {
             self.place = Place::Queued;
@@ -46,7 +52,7 @@ impl Partition {
         let due = if at_once {
             now
         } else {
-            head.opened.instant + linger
+            head.opened.instant + settings.linger
         };
         no_later(&mut lane.due, due);
         Some(if lane.link.is_some() { due } else { now })
@@ -115,12 +121,16 @@ impl Producer {
         let lane = &mut self.lanes[at];
         self.requests_made += 1;
         let (mut chosen, mut bytes) = (Vec::with_capacity(lane.queue.len()), 0);
+        let mut replica_wait = lane.replica_wait();
         while bytes < FULL_REQUEST
             && let Some(key) = lane.queue.pop_front()
         {
             let partition = &mut self.partitions[key];
             if let Some(batch) = partition.prepare(&mut self.common, now) {
                 bytes += batch.bytes;
+                if lane.for_laggards && batch.is_forgettable(&self.common.settings, now) {
+                    replica_wait = self.common.settings.patience() * 3 / 4;
+                }
                 partition.place = Place::InFlight(self.requests_made);
                 chosen.push(key);
             } else if partition.batches.is_empty() {
@@ -143,7 +153,7 @@ impl Producer {
             chosen.sort_by_key(topic_of);
         }
         let groups: Vec<&[usize]> = chosen.chunk_by(same_topic).collect();
-        let mut request = produce::Request::new(lane.replica_wait(), groups.len(), chosen.len());
+        let mut request = produce::Request::new(replica_wait, groups.len(), chosen.len());
         let mut sizes = Vec::with_capacity(chosen.len());
         for group in groups {
             request.topic(&self.partitions[group[0]].topic, group.len());
@@ -286,8 +296,15 @@ impl Producer {
             } else {
                 attempts
             };
+            let retry_at = now + self.network.backoff(failures);
+            let head = partition
+                .batches
+                .front()
+                .filter(|head| head.doubt == Doubt::None);
+            let deadline = head.and_then(|head| head.deadline);
+            let too_close = deadline.filter(|at| (retry_at..retry_at + LAST_CHANCE).contains(at));
             partition.place = Place::Resting {
-                until: now + self.network.backoff(failures),
+                until: too_close.unwrap_or(retry_at),
             };
             partition.set_stalled(true);
             if attempts <= 1 {
@@ -296,13 +313,7 @@ impl Producer {
             }
             self.keep_watch(now);
         } else {
-            partition.schedule(
-                key,
-                &mut self.lanes,
-                self.common.settings.linger,
-                false,
-                now,
-            );
+            partition.schedule(key, &mut self.lanes, &self.common.settings, false, now);
         }
     }
 

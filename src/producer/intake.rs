@@ -133,8 +133,8 @@ impl Producer {
                 self.stalled_bytes += partition.bytes - before;
             }
             if partition.place == Place::Idle || filled || nearly_full {
-                let linger = self.common.settings.linger;
-                let due = partition.schedule(key, &mut self.lanes, linger, nearly_full, now);
+                let settings = &self.common.settings;
+                let due = partition.schedule(key, &mut self.lanes, settings, nearly_full, now);
                 self.wake_at = self.wake_at.into_iter().chain(due).min();
             }
         }

@@ -25,6 +25,10 @@ const SESSION_MS: (i64, i64) = (100, 7 * 24 * 3_600_000);
 pub enum Fault {
     #[error("{0}")]
     Closed(String),
+    #[error("{0}, at the first request; does this listener need {1}?")]
+    Rebuffed(String, &'static str),
+    #[error("the broker is still starting")]
+    Starting,
     #[error("the broker did not answer in time")]
     Silent,
     #[error("the reply is not Kafka's protocol; check the port, and kafka.tls.enabled")]
@@ -154,6 +158,16 @@ impl<T> Link<T> {
             network.stats.broker_connections.fetch_add(1, Relaxed);
             self.phase = Phase::Versions;
             self.write(network, Api::Versions, Vec::new(), None, now);
+        }
+    }
+
+    /// Why it closed. A broker just hangs up on a client that skips TLS or the login.
+    pub fn closed(&self, network: &Network, reason: &str) -> Fault {
+        let reason = reason.to_owned();
+        match (&self.phase, self.correlation, &network.authenticator) {
+            (Phase::Versions, ..) => Fault::Rebuffed(reason, "other [kafka.tls] settings"),
+            (Phase::Ready, 2, None) if self.is_waiting() => Fault::Rebuffed(reason, "[kafka.sasl]"),
+            _ => Fault::Closed(reason),
         }
     }
 

@@ -89,11 +89,10 @@ impl Partition {
     }
 
     /// Makes the oldest batch fit to send. `None` if there is none, or no producer id for it yet.
-    pub fn prepare(&mut self, common: &mut Common, now: Instant) -> Option<&mut Batch> {
+    pub fn prepare(&mut self, common: &mut Common, now: Instant) -> Option<&Batch> {
         let head = self.batches.front()?;
         if head.doubt != Doubt::None {
-            // A tenth is left for clocks that disagree and for the request's journey.
-            let maybe_forgotten = head.age(now) >= common.settings.id_expiration / 10 * 9;
+            let maybe_forgotten = head.is_forgettable(&common.settings, now);
             if Bug::RenumberInDoubt.is_planted() {
                 self.rebuild(common, 0, self.limits, &[], Cause::Unavailable);
             } else if maybe_forgotten && !head.at_most_once {

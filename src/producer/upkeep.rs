@@ -12,7 +12,7 @@ use super::lane::Lane;
 use super::ledger::Entry;
 use super::machine::{Held, Producer};
 use super::partition::{Partition, Place};
-use super::{Cluster, Topic, is_due, no_later};
+use super::{Cluster, Settings, Topic, is_due, no_later};
 use crate::outcome::Cause;
 
 /// How often partitions are looked over while there are records or trouble.
@@ -117,7 +117,7 @@ impl Producer {
                 if partition.place == Place::Queued {
                     partition.place = Place::Idle;
                 }
-                partition.resume(key, &mut self.lanes, self.common.settings.linger, now);
+                partition.resume(key, &mut self.lanes, &self.common.settings, now);
             }
         }
         self.stirred = true;
@@ -200,7 +200,7 @@ impl Producer {
                 let doomed = |_, entry: &Entry| for_good || entry.deadline.is_some();
                 partition.fail(&mut self.common, cause, among, doomed);
             }
-            partition.resume(key, &mut self.lanes, self.common.settings.linger, now);
+            partition.resume(key, &mut self.lanes, &self.common.settings, now);
 
             let has_records = !partition.batches.is_empty();
             let stalled = match partition.leader_lane {
@@ -229,12 +229,12 @@ impl Producer {
 
 impl Partition {
     /// Ends its rest if that is over.
-    fn resume(&mut self, key: usize, lanes: &mut [Lane], linger: Duration, now: Instant) {
+    fn resume(&mut self, key: usize, lanes: &mut [Lane], settings: &Settings, now: Instant) {
         if matches!(self.place, Place::Resting { until } if until <= now) {
             self.place = Place::Idle;
         }
         if self.place == Place::Idle {
-            self.schedule(key, lanes, linger, false, now);
+            self.schedule(key, lanes, settings, false, now);
         }
     }
 }

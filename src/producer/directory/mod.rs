@@ -3,7 +3,6 @@
 mod catalog;
 mod lookups;
 
-use std::collections::BTreeSet;
 use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -49,6 +48,15 @@ enum Asked {
     AllTopics,
 }
 
+/// Kinds of request take turns, so that a flood of one starves no other.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Turn {
+    Describe,
+    /// Apart from the others, since a request may create every topic that it names.
+    Create,
+    List,
+}
+
 pub struct Directory {
     network: Network,
     catalog: Catalog,
@@ -63,7 +71,7 @@ pub struct Directory {
     failures: u32,
     reconnect_at: Option<Instant>,
     asked_at: Option<Instant>,
-    listed_last: bool,
+    turn: Turn,
     /// When all topics in use were last asked about.
     refreshed_at: Option<Instant>,
     /// The first and the latest of an unbroken series of refreshes from producers.
@@ -89,7 +97,7 @@ impl Directory {
             failures: 0,
             reconnect_at: None,
             asked_at: None,
-            listed_last: false,
+            turn: Turn::Describe,
             refreshed_at: None,
             complaints: None,
             contacted: false,
@@ -231,33 +239,49 @@ impl Directory {
         Some(self.asked_at.map_or(now, |at| at + gap))
     }
 
+    /// Topics that start with `_` belong to Kafka or to a pipeline, which sets them up itself.
+    fn may_create(&self, name: &str) -> bool {
+        self.create_topics && !name.starts_with('_')
+    }
+
     fn ask(&mut self, now: Instant) {
-        let Some(link) = &mut self.link else {
-            return;
-        };
-        // Listings take turns with other requests, so that a flood of them starves nothing.
-        self.listed_last = !self.listed_last && self.lookups.is_asked(&Query::AllTopics);
-        let (body, asked) = if self.listed_last {
-            link.patience = self.settings.patience();
-            (
-                metadata::request(None, false, link.version()),
-                Asked::AllTopics,
-            )
+        let to_create = self.lookups.topics().filter(|name| self.may_create(name));
+        let to_create: Vec<_> = to_create.cloned().collect();
+        let asked = if self.turn < Turn::Create && !to_create.is_empty() {
+            self.turn = Turn::Create;
+            Asked::Topics {
+                names: to_create,
+                all_in_use: false,
+            }
+        } else if self.turn < Turn::List && self.lookups.is_asked(&Query::AllTopics) {
+            self.turn = Turn::List;
+            Asked::AllTopics
         } else {
-            let mut names: BTreeSet<_> = self.lookups.topics().cloned().collect();
-            let create = self.create_topics && !names.is_empty();
-            names.append(&mut self.catalog.suspect);
-            let all_in_use = self
-                .refreshed_at
-                .is_none_or(|at| now - at >= self.settings.metadata_age);
+            self.turn = Turn::Describe;
+            let mut names = mem::take(&mut self.catalog.suspect);
+            names.extend(self.lookups.topics().cloned());
+            let is_old = |at| now - at >= self.settings.metadata_age;
+            let all_in_use = self.refreshed_at.is_none_or(is_old);
             if all_in_use {
                 names.extend(self.catalog.names().cloned());
                 self.refreshed_at = Some(now);
             }
-            let names = Vec::from_iter(names);
-            let body = metadata::request(Some(&names), create, link.version());
-            (body, Asked::Topics { names, all_in_use })
+            Asked::Topics {
+                names: Vec::from_iter(names),
+                all_in_use,
+            }
         };
+        let Some(link) = &mut self.link else {
+            return;
+        };
+        let names = match &asked {
+            Asked::Topics { names, .. } => Some(&names[..]),
+            Asked::AllTopics => None,
+        };
+        if names.is_none() {
+            link.patience = self.settings.patience();
+        }
+        let body = metadata::request(names, self.turn == Turn::Create, link.version());
         link.send(
             &mut self.network,
             Api::Metadata,
@@ -279,7 +303,7 @@ impl Directory {
         };
         let reply = metadata::Reply::read(&frame.body, link.version())?;
         if reply.brokers.is_empty() {
-            return Err(Fault::Closed("the broker is still starting".into()));
+            return Err(Fault::Starting);
         }
         link.throttle(&self.network, reply.throttle_ms, now);
         link.patience = FIRST_PATIENCE
@@ -338,7 +362,7 @@ impl Directory {
                 continue;
             };
             let (name, query) = (&names[at], Query::Topic(names[at].clone()));
-            let lag = if self.create_topics {
+            let lag = if self.may_create(name) {
                 CREATION
             } else {
                 BROKER_LAG
@@ -392,8 +416,10 @@ impl Machine for Directory {
     }
 
     fn handle_closed(&mut self, link: u64, reason: &str, now: Instant) {
-        if self.owns(link) {
-            self.fail(&Fault::Closed(reason.to_owned()), now);
+        if self.owns(link)
+            && let Some(link) = &self.link
+        {
+            self.fail(&link.closed(&self.network, reason), now);
         }
     }
 

@@ -210,8 +210,13 @@ impl Kafka {
         ApiVersionsResponse::default().with_api_keys(offers.map(offer).into())
     }
 
-    fn metadata(&self, node: usize, asked: MetadataRequest) -> MetadataResponse {
-        assert!(!asked.allow_auto_topic_creation);
+    fn metadata(&mut self, node: usize, asked: MetadataRequest) -> MetadataResponse {
+        let names = asked.topics.iter().flatten().flat_map(|topic| &topic.name);
+        for name in names.filter(|_| asked.allow_auto_topic_creation) {
+            if self.find(name).is_none() {
+                self.create_topic(name, 1, false);
+            }
+        }
         let view = self.nodes[node]
             .stale
             .clone()

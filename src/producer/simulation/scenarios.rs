@@ -149,6 +149,28 @@ fn a_lagging_partition_holds_up_no_other_and_takes_only_its_share() {
 }
 
 #[test]
+fn records_too_old_to_repeat_are_given_longer_and_delay_nobody() {
+    let mut world = warm(1, 2);
+    world.inflict(LagReplicas("t", 0, true));
+    let old = world.post(
+        "t",
+        &[Wish {
+            age_ms: super::TWO_DAYS_MS,
+            ..to(0)
+        }],
+        DEADLINE,
+    );
+    world.run_for(ms(3000));
+    assert!(matches!(
+        world.within(15, "t", &[to(1)])[..],
+        [Written { .. }]
+    ));
+    world.inflict(LagReplicas("t", 0, false));
+    world.settle();
+    assert!(matches!(world.outcomes(old)[..], [Written { .. }]));
+}
+
+#[test]
 fn keyless_records_avoid_a_frozen_broker_until_it_thaws() {
     let mut world = warm(2, 2);
     world.inflict(Freeze(0, true));
@@ -293,6 +315,26 @@ fn made_up_names_are_bounded_and_leave_nothing_behind() {
     assert!(world.stats.metadata_requests.load(Relaxed) - before <= 11);
     assert_eq!(world.clients.cluster.topics.len(), 1);
     assert!(world.clients.cluster.lost.is_empty());
+}
+
+#[test]
+fn only_topics_that_a_client_names_are_created_and_only_if_allowed() {
+    let mut world = World::new(1, Settings::default(), 1, 1);
+    world.allow_creating_topics();
+    let tickets = ["t", "_overflow"].map(|topic| world.post(topic, &[to(0)], DEADLINE));
+    assert!(world.settle() < ms(400));
+    let refusals = tickets.map(|ticket| world.clients.requests[ticket].refusal);
+    assert_eq!(refusals, [None, Some(LookupError::Unknown)]);
+
+    world.inflict(Delete("t"));
+    world.post("t", &[to(0)], DEADLINE);
+    for name in ["a", "b", "c", "d"] {
+        assert!(matches!(
+            world.within(200, name, &[to(0)])[..],
+            [Written { .. }]
+        ));
+    }
+    assert_eq!(world.kafka.find("t"), None);
 }
 
 #[test]

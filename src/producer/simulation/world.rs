@@ -20,6 +20,13 @@ pub fn ms(millis: u64) -> Duration {
     Duration::from_millis(millis)
 }
 
+fn access() -> crate::kafka::Settings {
+    crate::kafka::Settings {
+        brokers: vec![format!("kafka:{SEED_PORT}")],
+        ..Default::default()
+    }
+}
+
 pub enum Event {
     Connected(usize),
     /// A request reaches the broker, even if its sender has hung up since.
@@ -83,10 +90,7 @@ impl World {
     pub fn new(seed: u64, settings: Settings, brokers: usize, producers: usize) -> Self {
         let mut random = fastrand::Rng::with_seed(seed);
         let (budget, stats) = (Account::root(1 << 20), Arc::<Stats>::default());
-        let access = crate::kafka::Settings {
-            brokers: vec![format!("kafka:{SEED_PORT}")],
-            ..Default::default()
-        };
+        let access = access();
         let producer = |_| {
             Producer::new(
                 &settings,
@@ -126,6 +130,15 @@ impl World {
             links: BTreeMap::new(),
             snapshots_arrive: now,
         }
+    }
+
+    /// Call it before anything else.
+    pub fn allow_creating_topics(&mut self) {
+        let access = crate::kafka::Settings {
+            create_topics: true,
+            ..access()
+        };
+        self.directory = Directory::new(&self.settings, &access, self.stats.clone(), 1);
     }
 
     pub fn unix_ms(&self) -> i64 {

@@ -1,1 +1,224 @@
-//! Tests of kafka security.
+//! TLS, SASL and ACLs against one secured broker, for all three Kafka clients.
+
+mod certificates;
+
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use ringgate::config::Section;
+use ringgate_testkit::gateway::{Answer, Gateway, Launch, PATIENCE};
+use ringgate_testkit::kafka::{Cluster, Kafka, eventually, output_of};
+use serde_json::json;
+
+use certificates::Authority;
+
+const BIN: &str = env!("CARGO_BIN_EXE_ringgate");
+const PASSWORD: &str = "s3cret password";
+const SESSION: Duration = Duration::from_secs(2);
+
+/// Settings of the `[kafka]` section.
+#[derive(Clone, Debug)]
+struct Access(Vec<(&'static str, String)>);
+
+impl Access {
+    fn to(brokers: String) -> Self {
+        Self(vec![("brokers", brokers)])
+    }
+
+    fn with(mut self, key: &'static str, value: impl ToString) -> Self {
+        self.0.push((key, value.to_string()));
+        self
+    }
+
+    fn login(self, mechanism: &str, username: &str) -> Self {
+        let access = self
+            .with("sasl.mechanism", mechanism)
+            .with("sasl.username", username);
+        access.with("sasl.password", PASSWORD)
+    }
+
+    fn serve(&self) -> Launch {
+        let set =
+            |launch: Launch, (key, value): &(_, _)| launch.set(&format!("kafka.{key}"), value);
+        self.0.iter().fold(Launch::serve(BIN, ""), set)
+    }
+
+    /// Reads with librdkafka.
+    fn tail(&self, topic: &str) -> String {
+        let mut command = Command::new(BIN);
+        for (key, value) in &self.0 {
+            let variable = format!("RINGGATE_KAFKA_{}", key.replace('.', "_"));
+            command.env(variable.to_uppercase(), value);
+        }
+        output_of(command.args(["tail", topic]))
+    }
+
+    /// Lists with rskafka.
+    fn topics(&self) -> Vec<String> {
+        let mut settings = ringgate::kafka::Settings::default();
+        for (key, value) in &self.0 {
+            settings.set(key, &value.as_str().into()).unwrap().unwrap();
+        }
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build();
+        let topics = runtime.unwrap().block_on(async {
+            let client = settings.rskafka(PATIENCE).await.unwrap();
+            client.list_topics().await.unwrap()
+        });
+        topics.into_iter().map(|topic| topic.name).collect()
+    }
+}
+
+fn write(gateway: &Gateway, topic: &str) -> Answer {
+    gateway.post(
+        &format!("/topics/{topic}"),
+        json!({"records": [{"value": 7}]}),
+    )
+}
+
+fn secured_broker(authority: &Authority) -> Kafka {
+    let (certificate, key) = authority.issue("broker");
+    let module = "org.apache.kafka.common.security";
+    let plain = format!(
+        r#"{module}.plain.PlainLoginModule required user_admin="{PASSWORD}" user_limited="{PASSWORD}";"#
+    );
+    let scram = format!("{module}.scram.ScramLoginModule required;");
+    let cluster = Cluster::new(1)
+        .listener("TLS", "SSL")
+        .listener("MUTUAL", "SSL")
+        .listener("LOGIN", "SASL_SSL")
+        .listener("BRIEF", "SASL_PLAINTEXT")
+        .property("ssl.keystore.type", "PEM")
+        .property(
+            "ssl.keystore.location",
+            authority.save("broker.pem", &(key + &certificate)),
+        )
+        .property("ssl.truststore.type", "PEM")
+        .property("ssl.truststore.location", authority.certificate())
+        .property("listener.name.mutual.ssl.client.auth", "required")
+        .property(
+            "sasl.enabled.mechanisms",
+            "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512",
+        )
+        .property("listener.name.login.plain.sasl.jaas.config", plain)
+        .property("listener.name.login.scram-sha-256.sasl.jaas.config", &scram)
+        .property("listener.name.login.scram-sha-512.sasl.jaas.config", &scram)
+        .property(
+            "listener.name.brief.sasl.enabled.mechanisms",
+            "SCRAM-SHA-256",
+        )
+        .property("listener.name.brief.scram-sha-256.sasl.jaas.config", &scram)
+        .property(
+            "listener.name.brief.scram-sha-256.connections.max.reauth.ms",
+            SESSION.as_millis(),
+        )
+        .property(
+            "authorizer.class.name",
+            "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+        )
+        .property("super.users", "User:ANONYMOUS;User:admin;User:CN=gateway")
+        .scram_user("SCRAM-SHA-256", "admin", PASSWORD)
+        .scram_user("SCRAM-SHA-512", "admin", PASSWORD);
+    Kafka::private(cluster)
+}
+
+#[test]
+fn every_client_reaches_a_secured_broker() {
+    let authority = Authority::new();
+    let kafka = secured_broker(&authority);
+    let tls =
+        |listener| Access::to(kafka.listener(listener)).with("tls.ca", authority.certificate());
+    let (certificate, key) = authority.issue("gateway");
+    // As an editor on Windows saves them.
+    let save =
+        |name, pem: &str| authority.save(name, &format!("\u{feff}{}", pem.replace('\n', "\r\n")));
+    let mutual = tls("MUTUAL").with("tls.certificate", save("client.pem", &certificate));
+    let brief = Access::to(kafka.listener("BRIEF"));
+
+    for access in [
+        tls("TLS"),
+        mutual.with("tls.key", save("client.key", &key)),
+        tls("LOGIN").login("plain", "admin"),
+        tls("LOGIN").login("SCRAM-SHA-256", "admin"),
+        tls("LOGIN").login("SCRAM-SHA-512", "admin"),
+    ] {
+        let topic = kafka.topic("secured", 1);
+        let gateway = access.serve().start();
+        assert_eq!(write(&gateway, &topic).status, 200, "{access:?}");
+        assert_eq!(access.tail(&topic), "7\n", "{access:?}");
+        assert!(access.topics().contains(&topic), "{access:?}");
+    }
+
+    let misnamed = kafka.listener("TLS").replace("127.0.0.1", "localhost");
+    let stranger = Authority::new();
+    let mistakes = [
+        (
+            tls("TLS").with("tls.ca", stranger.certificate()),
+            "invalid peer certificate",
+        ),
+        (tls("TLS").with("brokers", misnamed), "not valid for name"),
+        (tls("MUTUAL"), "no metadata connection"),
+        (Access::to(kafka.listener("TLS")), "kafka.tls"),
+        (tls("LOGIN"), "kafka.sasl"),
+        (tls("LOGIN").login("PLAIN", "nobody"), "cannot log in"),
+        (
+            tls("LOGIN")
+                .login("SCRAM-SHA-512", "admin")
+                .with("sasl.password", "wrong"),
+            "cannot log in",
+        ),
+        (brief.clone().login("PLAIN", "admin"), "SCRAM-SHA-256"),
+    ];
+    for (access, said) in mistakes {
+        let gateway = access.serve().spawn();
+        eventually(&format!("the log says {said:?}"), PATIENCE, || {
+            gateway.log().contains(said)
+        });
+        assert!(!gateway.is_ready() && !gateway.log().contains(PASSWORD));
+    }
+
+    sessions_are_renewed_on_the_same_connection(&kafka, &brief.login("SCRAM-SHA-256", "admin"));
+    a_forbidden_topic_does_not_harm_an_allowed_one(&kafka, &tls("LOGIN").login("PLAIN", "limited"));
+}
+
+/// The broker closes a connection that sends anything after its session has ended.
+fn sessions_are_renewed_on_the_same_connection(kafka: &Kafka, access: &Access) {
+    let topic = kafka.topic("renewed", 1);
+    let gateway = access.serve().start();
+    let (mut failures, mut unbroken_since, mut sent) = (0.0, Instant::now(), 0);
+    eventually("connections outlive two sessions", PATIENCE, || {
+        assert_eq!(write(&gateway, &topic).status, 200);
+        sent += 1;
+        let now = gateway.metric("broker_connection_failures_total");
+        if std::mem::replace(&mut failures, now) != now {
+            unbroken_since = Instant::now();
+        }
+        unbroken_since.elapsed() > SESSION * 2
+    });
+    assert_eq!(kafka.end_offsets(&topic), [sent]);
+}
+
+fn a_forbidden_topic_does_not_harm_an_allowed_one(kafka: &Kafka, access: &Access) {
+    let [allowed, read_only, hidden] =
+        ["allowed", "read-only", "hidden"].map(|name| kafka.topic(name, 1));
+    for (operation, topic) in [("Describe", &read_only), ("Write", &allowed)] {
+        let grant = [
+            "--add",
+            "--allow-principal",
+            "User:limited",
+            "--operation",
+            operation,
+            "--topic",
+            topic,
+        ];
+        kafka.tool("AclCommand", &grant);
+    }
+    let gateway = access.serve().start();
+    for forbidden in [&read_only, &hidden] {
+        assert_eq!(write(&gateway, forbidden).status, 403);
+        assert_eq!(write(&gateway, &allowed).status, 200);
+    }
+    let ends = [allowed, read_only, hidden].map(|topic| kafka.end_offsets(&topic)[0]);
+    assert_eq!(ends, [2, 0, 0]);
+}

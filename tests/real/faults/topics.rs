@@ -1,0 +1,114 @@
+//! Records that a topic refuses, and topics that change under the gateway.
+
+use std::thread;
+
+use ringgate_testkit::gateway::PATIENCE;
+use ringgate_testkit::kafka::{Kafka, eventually};
+use serde_json::{Value, json};
+
+use super::{launch, outcomes, post, stored};
+
+/// Sends a bad record between two good ones, in one batch with another client's record.
+fn fails_alone(topic_config: (&str, &str), bad: Value, compression: &str) {
+    let kafka = Kafka::shared();
+    let topic = kafka.topic_with("picky", 1, 1, &[topic_config]);
+    let gateway = launch(&kafka.brokers())
+        .set("producer.linger", "5s")
+        .set("producer.batch_records", 4)
+        .set("producer.compression", compression)
+        .start();
+    let good = |value: i32| json!({"key": value, "value": value});
+    let (answer, bystander) = thread::scope(|scope| {
+        let bystander = scope.spawn(|| post(&gateway, &topic, json!([good(3)])));
+        (
+            post(&gateway, &topic, json!([good(1), bad, good(2)])),
+            bystander.join().unwrap(),
+        )
+    });
+    assert_eq!((answer.status, bystander.status), (422, 200), "{answer:?}");
+    assert_eq!(outcomes(&answer), ["written", "not_written", "written"]);
+    assert_eq!(answer.body["offsets"][1]["retriable"], false);
+    let values = stored(&kafka, &topic);
+    assert!(
+        values == ["1", "2", "3"] || values == ["3", "1", "2"],
+        "{values:?}"
+    );
+}
+
+#[test]
+fn a_record_that_is_too_large_fails_alone() {
+    fails_alone(
+        ("max.message.bytes", "5000"),
+        json!({"value": "x".repeat(9000)}),
+        "none",
+    );
+}
+
+#[test]
+fn a_keyless_record_on_a_compacted_topic_fails_alone() {
+    fails_alone(("cleanup.policy", "compact"), json!({"value": 9}), "zstd");
+}
+
+#[test]
+fn a_record_from_the_far_future_fails_alone() {
+    let bad = json!({"value": 9, "timestamp": 9_000_000_000_000i64});
+    fails_alone(("message.timestamp.after.max.ms", "3600000"), bad, "lz4");
+}
+
+#[test]
+fn batches_shrink_to_a_topics_limit_and_keep_their_order() {
+    let kafka = Kafka::shared();
+    let topic = kafka.topic_with("small-batches", 1, 1, &[("max.message.bytes", "2000")]);
+    let gateway = launch(&kafka.brokers()).start();
+    let values: Vec<i32> = (0..2000).collect();
+    let records = values.iter().map(|value| json!({ "value": value }));
+    assert_eq!(post(&gateway, &topic, records.collect()).status, 200);
+    assert_eq!(
+        stored(&kafka, &topic),
+        Vec::from_iter(values.iter().map(i32::to_string))
+    );
+}
+
+#[test]
+fn added_partitions_come_into_use() {
+    let kafka = Kafka::shared();
+    let topic = kafka.topic("growing", 1);
+    let gateway = launch(&kafka.brokers())
+        .set("producer.metadata_age", "1s")
+        .start();
+    let keyed: Value = (0..20).map(|key| json!({"key": key, "value": 0})).collect();
+    assert_eq!(post(&gateway, &topic, keyed.clone()).status, 200);
+    kafka.add_partitions(&topic, 2);
+    eventually("keys reach the new partition", PATIENCE, || {
+        assert_eq!(post(&gateway, &topic, keyed.clone()).status, 200);
+        kafka.end_offsets(&topic)[1] > 0
+    });
+    kafka.add_partitions(&topic, 3);
+    let newest = format!("{topic}/partitions/2");
+    assert_eq!(post(&gateway, &newest, json!([{"value": 0}])).status, 200);
+}
+
+#[test]
+fn a_topic_can_be_deleted_and_created_again() {
+    let kafka = Kafka::shared();
+    let topic = kafka.topic("reborn", 1);
+    let gateway = launch(&kafka.brokers()).start();
+    let write = |value: i32| post(&gateway, &topic, json!([{ "value": value }]));
+    assert_eq!(write(1).status, 200);
+
+    // Behind the gateway's back, so that its sequence numbers mean nothing to the new topic.
+    kafka.delete_topic(&topic);
+    kafka.create_topic(&topic, 1, 1, &[]);
+    assert_eq!(write(2).status, 200);
+    assert_eq!(stored(&kafka, &topic), ["2"]);
+
+    kafka.delete_topic(&topic);
+    eventually("the topic is unknown", PATIENCE, || {
+        let answer = write(3);
+        assert!([404, 422, 504].contains(&answer.status), "{answer:?}");
+        answer.status == 404
+    });
+    kafka.create_topic(&topic, 1, 1, &[]);
+    assert_eq!(write(4).status, 200);
+    assert_eq!(stored(&kafka, &topic), ["4"]);
+}

@@ -323,6 +323,7 @@ impl Producer {
             Errand::ProducerId if self.id_search.asking => {
                 let search = &mut self.id_search;
                 (search.asking, search.failures) = (false, search.failures.saturating_add(1));
+                search.broker += 1;
                 search.retry_at = Some(now + self.network.backoff(search.failures));
             }
             Errand::ProducerId => {}

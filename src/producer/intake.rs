@@ -87,8 +87,7 @@ impl Producer {
         let held = match self.topics.get(&topic.name) {
             Some(held) if held.topic.generation >= topic.generation => held,
             _ => {
-                self.adopt(&topic, now);
-                self.regroup(now);
+                self.meet(&topic, now);
                 &self.topics[&topic.name]
             }
         };

@@ -10,6 +10,8 @@ use super::Receipt;
 use crate::budget::Charge;
 use crate::outcome::Outcome;
 
+const USUAL_SHARES: usize = 8192;
+
 pub struct Entry {
     pub receipt: Receipt,
     pub unresolved: usize,
@@ -25,6 +27,14 @@ pub struct Ledger {
 }
 
 impl Ledger {
+    /// Its tables grow in an outage, and nothing pays for them once that is over.
+    pub fn release_spare_room(&mut self) {
+        if self.open.capacity() > USUAL_SHARES && self.open.is_empty() {
+            self.open = Slab::new();
+            self.receipts.shrink_to(USUAL_SHARES);
+        }
+    }
+
     /// Gives some picks of a share one outcome. If that is an offset, it is the first one's.
     #[inline]
     pub fn resolve(&mut self, share: usize, picks: Range<usize>, mut outcome: Outcome) {

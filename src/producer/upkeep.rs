@@ -65,8 +65,19 @@ impl Producer {
         self.forget_unused_topics();
     }
 
-    /// Takes in a topic, or a newer picture of one. [`regroup`](Self::regroup) must follow.
-    pub(super) fn adopt(&mut self, topic: &Arc<Topic>, now: Instant) {
+    /// Takes in a topic that came with a share, ahead of its snapshot.
+    pub(super) fn meet(&mut self, topic: &Arc<Topic>, now: Instant) {
+        let is_new = !self.topics.contains_key(&topic.name);
+        self.adopt(topic, now);
+        if is_new {
+            self.find_lanes(&topic.name, now);
+        } else {
+            self.regroup(now);
+        }
+    }
+
+    /// Takes in a topic, or a newer picture of one. Its partitions must then find their lanes.
+    fn adopt(&mut self, topic: &Arc<Topic>, now: Instant) {
         let held = self
             .topics
             .entry(topic.name.clone())
@@ -100,28 +111,33 @@ impl Producer {
             lane.queue.clear();
             lane.due = None;
         }
-        for (name, held) in &self.topics {
-            let loss = self.cluster.lost.get(name);
-            let loss = loss.filter(|loss| loss.generation > held.topic.generation);
-            for (index, &key) in held.partitions.iter().enumerate() {
-                let partition = &mut self.partitions[key];
-                let info = held.topic.partitions.get(index).filter(|_| loss.is_none());
-                let cause = loss.map_or(Cause::UnknownPartition, |loss| loss.cause);
-                let since = partition.gone.map_or(now, |(_, since)| since);
-                partition.gone = info.is_none().then_some((cause, since));
-                partition.leader_lane = info.and_then(|info| {
-                    let brokers = &self.cluster.brokers;
-                    let found = brokers.binary_search_by_key(&info.leader, |broker| broker.id);
-                    found.ok().map(|at| at * 2)
-                });
-                if partition.place == Place::Queued {
-                    partition.place = Place::Idle;
-                }
-                partition.resume(key, &mut self.lanes, &self.common.settings, now);
-            }
+        for name in Vec::from_iter(self.topics.keys().cloned()) {
+            self.find_lanes(&name, now);
         }
         self.stirred = true;
         self.keep_watch(now);
+    }
+
+    fn find_lanes(&mut self, name: &str, now: Instant) {
+        let held = &self.topics[name];
+        let loss = self.cluster.lost.get(name);
+        let loss = loss.filter(|loss| loss.generation > held.topic.generation);
+        for (index, &key) in held.partitions.iter().enumerate() {
+            let partition = &mut self.partitions[key];
+            let info = held.topic.partitions.get(index).filter(|_| loss.is_none());
+            let cause = loss.map_or(Cause::UnknownPartition, |loss| loss.cause);
+            let since = partition.gone.map_or(now, |(_, since)| since);
+            partition.gone = info.is_none().then_some((cause, since));
+            partition.leader_lane = info.and_then(|info| {
+                let brokers = &self.cluster.brokers;
+                let found = brokers.binary_search_by_key(&info.leader, |broker| broker.id);
+                found.ok().map(|at| at * 2)
+            });
+            if partition.place == Place::Queued {
+                partition.place = Place::Idle;
+            }
+            partition.resume(key, &mut self.lanes, &self.common.settings, now);
+        }
     }
 
     fn forget_unused_topics(&mut self) {
@@ -222,6 +238,7 @@ impl Producer {
         let gauge = &self.common.stats.stalled_partitions;
         gauge.fetch_add(stalled_partitions.wrapping_sub(before), Relaxed);
         self.stalled_bytes = stalled_bytes;
+        self.common.ledger.release_spare_room();
         let watchful = stalled_partitions > 0 || !self.common.ledger.open.is_empty();
         self.inspect_at = watchful.then_some(now + INSPECTION);
     }

@@ -8,6 +8,7 @@ import (
 	"bytes"
 	"context"
 	"log"
+	"net"
 	"os"
 	"runtime/debug"
 	"strconv"
@@ -128,5 +129,10 @@ func main() {
 		MaxRequestBodySize:    16 << 20,
 		NoDefaultServerHeader: true,
 	}
-	log.Fatal(server.ListenAndServe(os.Args[2]))
+	// Go's default keep-alive probes would cost several system calls on each connection.
+	listener, err := (&net.ListenConfig{KeepAlive: -1}).Listen(context.Background(), "tcp4", os.Args[2])
+	if err != nil {
+		log.Fatal(err)
+	}
+	log.Fatal(server.Serve(listener))
 }

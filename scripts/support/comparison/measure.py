@@ -43,7 +43,8 @@ class Bench:
                 "--batch": row.batch,
                 "--connections": row.connections,
                 "--rate": rate,
-                "--warm-up": f"{round(gateway.warm_up * 1000)}ms",
+                # Long enough for every connection to have been opened and used.
+                "--warm-up": f"{max(round(gateway.warm_up * 1000), row.connections)}ms",
                 "--duration": f"{round(seconds * 1000)}ms",
                 "--pid": ",".join(map(str, process.pids())),
                 "--brokers": self.brokers,

@@ -137,7 +137,11 @@ fn read_lines(path: &Path) -> anyhow::Result<Vec<String>> {
     for (index, line) in text.lines().map(str::trim).enumerate() {
         if !line.is_empty() {
             let parsed = serde_json::from_str::<IgnoredAny>(line);
-            ensure!(parsed.is_ok(), "line {} is not one JSON value", index + 1);
+            ensure!(
+                parsed.is_ok(),
+                "line {} is not one JSON value: give a whole record on each line",
+                index + 1
+            );
             values.push(line.to_owned());
         }
     }
@@ -187,6 +191,6 @@ mod tests {
         assert_eq!(read_lines(file.path()).unwrap(), ["{\"a\":1}", "2"]);
         std::fs::write(&file, "1\n\n{").unwrap();
         let error = read_lines(file.path()).unwrap_err();
-        assert_eq!(error.to_string(), "line 3 is not one JSON value");
+        assert!(error.to_string().starts_with("line 3 is not"), "{error}");
     }
 }

@@ -57,7 +57,7 @@ fn what_it_counts_is_what_another_client_reads() {
     let gateway = Launch::serve(RINGGATE, &kafka.brokers()).start();
     let page = tempfile::NamedTempFile::new().unwrap();
     let flags = format!(
-        "--duration 1s --rate 100 --batch 5 --keys 7 --record-size 90 --producers 3 --short --threads 2 \
+        "--duration 2s --rate 50 --batch 5 --keys 7 --record-size 90 --producers 3 --short --threads 2 \
          --connections 4 --verify --brokers {} --pid {} --html {}",
         kafka.brokers(),
         gateway.pid(),

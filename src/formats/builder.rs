@@ -265,7 +265,7 @@ impl<'a> Builder<'a> {
         let advice = match problem {
             Problem::TooDeep => format!("; the limit is {} levels", self.options.max_depth),
             Problem::Utf8 => "; send UTF-8, or name the charset in Content-Type".into(),
-            _ => String::new(),
+            _ => likely_cause(self.text, error).map_or(String::new(), |cause| format!("; {cause}")),
         };
         Rejection::plain(400, format!("malformed JSON: {problem} ({place}){advice}"))
     }
@@ -279,6 +279,23 @@ impl<'a> Builder<'a> {
         let record = record.map_or(String::new(), |index| format!("record {index}, "));
         format!("{record}line {line}, column {column}")
     }
+}
+
+/// The usual ways in which text that looks like JSON is not.
+fn likely_cause(text: &[u8], error: json::Error) -> Option<&'static str> {
+    let (before, rest) = text.split_at(error.offset);
+    Some(match (before.trim_ascii_end(), rest) {
+        _ if error.problem == Problem::Escape => return None,
+        ([], []) => "the body is empty",
+        (_, [b'N', b'a', b'N', ..] | [b'I', b'n', b'f', ..]) => "JSON has no NaN or Infinity",
+        ([.., b','], [b']' | b'}', ..]) => "JSON allows no comma before a closing bracket",
+        (_, [b'/' | b'#', ..]) => "JSON has no comments",
+        (_, [b'\'', ..]) => "JSON strings take double quotes",
+        (_, [b'`', ..]) => "remove the Markdown fence",
+        _ if before.ends_with(b"\r") && !text.contains(&b'\n') => "a lone CR does not end a line",
+        _ if text.starts_with(b"\x1f\x8b") => "for gzip, send Content-Encoding: gzip",
+        _ => return None,
+    })
 }
 
 #[cold]

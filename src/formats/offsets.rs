@@ -50,7 +50,9 @@ struct Entry<'a> {
 impl Entry<'_> {
     #[inline(always)]
     fn put<const N: usize>(&mut self, bytes: &[u8; N]) {
-        self.room[self.length..][..N].copy_from_slice(&bytes.map(MaybeUninit::new));
+        let room = &mut self.room[self.length..][..N];
+        // SAFETY: `room` has `N` bytes, and an array of bytes needs no alignment.
+        unsafe { room.as_mut_ptr().cast::<[u8; N]>().write(*bytes) };
         self.length += N;
     }
 

@@ -186,6 +186,44 @@ fn random_texts_get_serdes_verdict() {
     assert!((1000..2300).contains(&refused), "{refused} of 2400 refused");
 }
 
+/// Texts of several tiles, whose depth rises and falls across what the narrow counter holds.
+fn check_long_texts(rounds: usize) {
+    let mut rng = Rng::with_seed(6);
+    for _ in 0..rounds {
+        let mut text = random_value(&mut rng, 3);
+        for _ in 0..rng.usize(..12) {
+            let [before, after] = [(); 2].map(|()| random_value(&mut rng, 5));
+            let gap = " ".repeat(pick(&mut rng, &[0, 0, 0, 1000, 4096]));
+            text = match rng.bool() {
+                true => format!("[{gap}{before},{text},{after}]"),
+                false => format!(r#"{{"a":{before},"b":{text},{gap}"c":{after}}}"#),
+            };
+        }
+        assert!(assert_agreement(text.as_bytes()));
+        // Swapping one bracket's kind leaves the depths intact, so only the kinds can tell.
+        let mut swapped = text.clone().into_bytes();
+        let from = rng.usize(..text.len());
+        let bracket = swapped[from..]
+            .iter_mut()
+            .find(|byte| b"[]{}".contains(byte));
+        bracket.into_iter().for_each(|byte| *byte ^= b'[' ^ b'{');
+        assert_agreement(&swapped);
+        assert_agreement(&damaged(&mut rng, &text));
+        assert_agreement_on_lines(&damaged(&mut rng, &format!("{text}\n{text}")));
+    }
+}
+
+#[test]
+fn long_texts_get_serdes_verdict() {
+    check_long_texts(20);
+}
+
+#[test]
+#[ignore = "takes a minute with --release; for changes to the validators"]
+fn very_many_long_texts_get_serdes_verdict() {
+    check_long_texts(200_000);
+}
+
 #[test]
 fn random_lines_get_serdes_verdict() {
     let mut rng = Rng::with_seed(2);

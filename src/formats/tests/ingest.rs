@@ -84,6 +84,22 @@ fn a_broken_line_is_named_and_the_other_json_type_suggested() {
 }
 
 #[test]
+fn the_usual_slips_are_named() {
+    for (body, words) in [
+        (&b"[-Infinity]"[..], "no NaN or Infinity"),
+        (b"{\"a\":1, }", "no comma before"),
+        (b"// note\n1", "no comments"),
+        (b"{'a':1}", "double quotes"),
+        (b"```json", "Markdown fence"),
+        (b"1\r2\r", "lone CR"),
+        (b"\x1f\x8b\x08", "Content-Encoding: gzip"),
+    ] {
+        assert_refused(post(NDJSON, body), 400, words);
+    }
+    assert_refused(post("application/json", b" "), 400, "the body is empty");
+}
+
+#[test]
 fn a_pointer_picks_the_key() {
     let key = |content_type: &str, pointer, text_keys| {
         let body = br#"{"user":{"id":"u\u0037"},"a/b":[0,{"~":8}],"none":null}"#;

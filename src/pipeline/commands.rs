@@ -197,7 +197,7 @@ fn status(config: &Config, json: bool) -> anyhow::Result<()> {
     log.forget_pulses();
     log.entries.remove(log::HEARTBEAT);
 
-    let observer = Observer::open(&config.kafka)?;
+    let mut observer = Observer::open(&config.kafka)?;
     let mut meters = Meters::default();
     let mut look = |log: &Log| -> anyhow::Result<_> {
         let state = log.state()?.with_context(never_run)?;

@@ -26,7 +26,7 @@ pub enum Action {
         purpose: Purpose,
     },
     /// Report success with [`Controller::handle_deleted`].
-    Delete { topic: String, group: String },
+    Delete { topic: String },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -321,7 +321,6 @@ impl Controller {
         let mut actions = self.missing_topics(file, seen);
         actions.extend(spent.map(|cluster| Action::Delete {
             topic: cluster.topic.clone(),
-            group: cluster.group.clone(),
         }));
         actions
     }

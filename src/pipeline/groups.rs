@@ -11,14 +11,56 @@ use std::time::Duration;
 use anyhow::{bail, ensure};
 use rdkafka::bindings::*;
 use rdkafka::client::{Client, ClientContext};
+use rdkafka::consumer::{BaseConsumer, Consumer};
 
 use super::seen::Group;
+use crate::kafka;
 
 const GROUPS_AT_ONCE: usize = 64;
+const LIMIT_MS: i32 = 5000;
+/// librdkafka 2.16 frees a call twice if it times out while the group's coordinator is away and
+/// the coordinator then returns. So its own time-out is set never to come: we wait [`LIMIT_MS`],
+/// and then drop the client with the call.
+const LIBRARY_LIMIT_MS: i32 = 3_600_000;
 
-/// The names of all the groups that we may see.
-pub fn list(client: &Client<impl ClientContext>, limit: Duration) -> anyhow::Result<Vec<String>> {
-    let calls = Calls::new(client, limit);
+pub struct Groups {
+    kafka: kafka::Settings,
+    client: Option<BaseConsumer>,
+}
+
+impl Groups {
+    pub fn new(kafka: &kafka::Settings) -> Self {
+        Self {
+            kafka: kafka.clone(),
+            client: None,
+        }
+    }
+
+    /// Members, assignments and committed offsets, of these groups or else of all that we may
+    /// see. A group that does not exist has none.
+    pub fn describe(
+        &mut self,
+        names: Option<Vec<String>>,
+    ) -> anyhow::Result<BTreeMap<String, Group>> {
+        let consumer = match self.client.take() {
+            Some(consumer) => consumer,
+            None => self
+                .kafka
+                .rdkafka()?
+                .set("socket.nagle.disable", "true")
+                .create()?,
+        };
+        // Errors queue up until they are polled.
+        while consumer.poll(Duration::ZERO).is_some() {}
+        let names = names.map_or_else(|| list(consumer.client()), Ok)?;
+        let groups = describe(consumer.client(), &names)?;
+        self.client = Some(consumer);
+        Ok(groups)
+    }
+}
+
+fn list(client: &Client<impl ClientContext>) -> anyhow::Result<Vec<String>> {
+    let calls = Calls::new(client);
     // SAFETY: `calls` owns the queue and options. Results point into `event`, which outlives
     // them, and its type is the one asked for since the queue carries nothing else.
     unsafe {
@@ -36,18 +78,16 @@ pub fn list(client: &Client<impl ClientContext>, limit: Duration) -> anyhow::Res
     }
 }
 
-/// Members, assignments and committed offsets. A group that does not exist has none.
-pub fn describe(
+fn describe(
     client: &Client<impl ClientContext>,
     names: &[String],
-    limit: Duration,
 ) -> anyhow::Result<BTreeMap<String, Group>> {
     let mut groups = BTreeMap::new();
     for names in names.chunks(GROUPS_AT_ONCE) {
         let names = names.iter().map(|name| CString::new(name.as_str()));
         let names = names.collect::<Result<Vec<_>, _>>()?;
         let mut names: Vec<*const c_char> = names.iter().map(|name| name.as_ptr()).collect();
-        let (calls, handle) = (Calls::new(client, limit), client.native_ptr());
+        let (calls, handle) = (Calls::new(client), client.native_ptr());
         let (options, queue) = (calls.options, calls.queue);
         // SAFETY: librdkafka copies each request, and the names live to the end of the loop's
         // body. Each event is read as the type of the calls that are waiting on the queue.
@@ -116,33 +156,28 @@ unsafe fn read_offsets(event: &Event, groups: &mut BTreeMap<String, Group>) -> a
 struct Calls {
     queue: *mut rd_kafka_queue_t,
     options: *mut rd_kafka_AdminOptions_t,
-    limit_ms: i32,
 }
 
 struct Event(*mut rd_kafka_event_t);
 
 impl Calls {
     /// Drop it before `client`.
-    fn new(client: &Client<impl ClientContext>, limit: Duration) -> Self {
-        let (handle, limit_ms) = (client.native_ptr(), limit.as_millis() as i32);
+    fn new(client: &Client<impl ClientContext>) -> Self {
+        let handle = client.native_ptr();
         let any_call = rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_ANY;
         // SAFETY: the handle is live, and an error buffer of size 0 is not written to.
         unsafe {
             let options = rd_kafka_AdminOptions_new(handle, any_call);
-            rd_kafka_AdminOptions_set_request_timeout(options, limit_ms, null_mut(), 0);
+            rd_kafka_AdminOptions_set_request_timeout(options, LIBRARY_LIMIT_MS, null_mut(), 0);
             let queue = rd_kafka_queue_new(handle);
-            Self {
-                queue,
-                options,
-                limit_ms,
-            }
+            Self { queue, options }
         }
     }
 
     fn next(&self) -> anyhow::Result<Event> {
         // SAFETY: the queue is live, and the event is checked for null before it is used.
         unsafe {
-            let event = rd_kafka_queue_poll(self.queue, self.limit_ms * 2);
+            let event = rd_kafka_queue_poll(self.queue, LIMIT_MS);
             ensure!(!event.is_null(), "Kafka did not answer about its groups");
             let event = Event(event);
             if rd_kafka_event_error(event.0) != rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR_NO_ERROR {

@@ -261,8 +261,8 @@ impl Lead {
                     .create(&topic, partitions, replicas, &config)
                     .await
             }
-            Action::Delete { topic, group } => {
-                self.topics.delete(&topic, &group).await?;
+            Action::Delete { topic } => {
+                self.topics.delete(&topic).await?;
                 controller.handle_deleted(topic);
                 Ok(())
             }

@@ -9,7 +9,7 @@ mod controller;
 mod crew;
 mod file;
 pub mod graph;
-mod groups;
+pub mod groups;
 mod lead;
 pub mod local;
 pub mod log;

@@ -9,7 +9,7 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::types::RDKafkaRespErr;
 use rdkafka::{Offset, TopicPartitionList};
 
-use super::groups;
+use super::groups::Groups;
 use super::log::{self, Log};
 use super::seen::{Extent, Seen};
 use super::state::{Marks, Phase, Pulse, State, Trouble};
@@ -29,7 +29,8 @@ struct Survey {
 }
 
 pub struct Observer {
-    client: Arc<BaseConsumer>,
+    client: BaseConsumer,
+    groups: Groups,
     survey: Arc<Mutex<Survey>>,
 }
 
@@ -41,15 +42,19 @@ impl Observer {
             .set("isolation.level", "read_uncommitted")
             .set("socket.nagle.disable", "true")
             .create()?;
-        let (client, survey) = (Arc::new(client), Arc::default());
-        let shared = (client.clone(), Arc::downgrade(&survey));
+        let survey = Arc::default();
+        let (groups, shared) = (Groups::new(kafka), Arc::downgrade(&survey));
         std::thread::Builder::new()
             .name("survey".into())
-            .spawn(move || keep_surveying(&shared.0, &shared.1))?;
-        Ok(Self { client, survey })
+            .spawn(move || keep_surveying(groups, &shared))?;
+        Ok(Self {
+            client,
+            groups: Groups::new(kafka),
+            survey,
+        })
     }
 
-    pub fn look(&self, state: &State, log: &Log) -> anyhow::Result<Seen> {
+    pub fn look(&mut self, state: &State, log: &Log) -> anyhow::Result<Seen> {
         // Errors queue up until they are polled.
         while self.client.poll(Duration::ZERO).is_some() {}
         let mut seen = Seen::default();
@@ -67,9 +72,8 @@ impl Observer {
             }
         }
         // Groups come first: ends that are read later can only show more lag, never less.
-        let names: Vec<_> = names.into_iter().collect();
-        seen.groups = groups::describe(self.client.client(), &names, LIMIT)
-            .context("cannot describe the consumer groups")?;
+        let groups = self.groups.describe(Some(names.into_iter().collect()));
+        seen.groups = groups.context("cannot describe the consumer groups")?;
         seen.topics = self.extents(state).context("cannot read end offsets")?;
 
         for (_, pulse) in log.recent::<Pulse>(log::GATEWAY, PULSE_LIFETIME) {
@@ -153,13 +157,13 @@ fn lock(survey: &Mutex<Survey>) -> MutexGuard<'_, Survey> {
     survey.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-fn keep_surveying(client: &BaseConsumer, survey: &Weak<Mutex<Survey>>) {
+fn keep_surveying(mut groups: Groups, survey: &Weak<Mutex<Survey>>) {
     let mut due = Instant::now();
     let mut last_topics = Vec::new();
     while let Some(survey) = survey.upgrade() {
         let topics = lock(&survey).topics.clone();
         if !topics.is_empty() && (Instant::now() >= due || topics != last_topics) {
-            match readers(client, &topics) {
+            match readers(&mut groups, &topics) {
                 Ok(found) => lock(&survey).found = Some((Instant::now(), found)),
                 Err(error) => tracing::warn!("cannot list the consumer groups: {error:#}"),
             }
@@ -169,9 +173,8 @@ fn keep_surveying(client: &BaseConsumer, survey: &Weak<Mutex<Survey>>) {
     }
 }
 
-fn readers(client: &BaseConsumer, topics: &[String]) -> anyhow::Result<Vec<String>> {
-    let names = groups::list(client.client(), LIMIT)?;
-    let mut groups = groups::describe(client.client(), &names, LIMIT)?;
+fn readers(groups: &mut Groups, topics: &[String]) -> anyhow::Result<Vec<String>> {
+    let mut groups = groups.describe(None)?;
     groups.retain(|_, group| topics.iter().any(|topic| group.reads(topic)));
     Ok(groups.into_keys().collect())
 }

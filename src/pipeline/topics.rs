@@ -71,9 +71,8 @@ impl Topics {
             .with_context(|| format!("cannot create the topic {topic}"))
     }
 
-    pub async fn delete(&self, topic: &str, group: &str) -> anyhow::Result<()> {
-        // Kafka expires an empty group by itself in the end, so failing here costs nothing.
-        let _ = self.0.delete_groups(&[group], &options()).await;
+    /// Kafka drops the topic's offsets with it, and later the groups that this leaves empty.
+    pub async fn delete(&self, topic: &str) -> anyhow::Result<()> {
         let results = self.0.delete_topics(&[topic], &options()).await;
         let results = results.map_err(anyhow::Error::from);
         results

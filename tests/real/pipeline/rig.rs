@@ -19,6 +19,7 @@ const PROGRAM: &str = env!("CARGO_BIN_EXE_ringgate");
 pub struct Rig {
     pub kafka: Kafka,
     pub name: String,
+    pub settings: ringgate::kafka::Settings,
     folder: TempDir,
     log: Log,
 }
@@ -42,6 +43,7 @@ impl Rig {
         };
         let rig = Self {
             log: Log::open(&settings, &name).unwrap(),
+            settings,
             folder: tempfile::tempdir().unwrap(),
             kafka,
             name,

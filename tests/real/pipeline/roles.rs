@@ -3,6 +3,7 @@ use std::process::Command;
 
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
+use ringgate::pipeline::groups::Groups;
 use ringgate_testkit::kafka::{Kafka, eventually, free_port, spawn_tied};
 use serde_json::json;
 
@@ -178,8 +179,15 @@ fn workers_and_the_controller_outlast_a_broker_crash_and_a_hung_program_is_repla
     rig.edit(&file.replace("PROGRAM", slow));
     rig.wait_for_values("out", 1);
 
+    // Asking about a group across its coordinator's absence must not abort the process.
+    let (mut groups, group) = (Groups::new(&rig.settings), rig.topic("in"));
+    let mut answers = || groups.describe(Some(vec![group.clone()])).is_ok();
+    eventually("an answer about the group", PATIENCE, &mut answers);
     rig.kafka.broker(1).kill();
+    assert!(!answers() && !answers());
+    controller.wait_until("it misses Kafka", |status| status["acting"] == false);
     rig.kafka.broker(1).restart();
+    eventually("an answer again", PATIENCE, answers);
     send(&producer, &rig.topic("in"), 300..310);
     let expected = Vec::from_iter((0..310).map(|n| n.to_string()));
     assert_eq!(rig.wait_for_values("out", 310), expected);

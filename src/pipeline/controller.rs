@@ -285,6 +285,7 @@ impl Controller {
                 None => role.worker_rate.map(|rate| workers_for(load.flow, rate)),
             };
             let steady = seen.members(cluster) >= Some(cluster.workers)
+                && seen.is_served(cluster)
                 && !state.is_paused(cluster)
                 && !seen.troubles.contains_key(id);
             let scaler = self.scalers.entry(id.clone()).or_default();

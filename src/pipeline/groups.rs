@@ -13,7 +13,9 @@ use rdkafka::bindings::*;
 use rdkafka::client::{Client, ClientContext};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 
+use super::log;
 use super::seen::Group;
+use super::state::Tally;
 use crate::kafka;
 
 const GROUPS_AT_ONCE: usize = 64;
@@ -146,6 +148,14 @@ unsafe fn read_offsets(event: &Event, groups: &mut BTreeMap<String, Group>) -> a
             for partition in partitions(rd_kafka_group_result_partitions(found)) {
                 let offsets = group.committed.entry(text(partition.topic)).or_default();
                 offsets.insert(partition.partition, partition.offset);
+                let metadata = array(|count| {
+                    *count = partition.metadata_size;
+                    partition.metadata.cast()
+                });
+                for (topic, count) in log::decode::<Tally>(metadata).unwrap_or_default().sent {
+                    let sum = group.sent.entry(topic).or_default();
+                    *sum = sum.saturating_add(count);
+                }
             }
         }
     }

@@ -118,9 +118,9 @@ poll("overview", ({ status, history }) => {
   drawCharts(status, history);
   table(
     byId("clusters"),
-    ["Cluster", "Role", "State", ">In/s", ">Done/s", ">Lag", ">Workers", ">Partitions", "Topic"],
+    ["Cluster", "Role", "State", ">Records/s", ">Lag", ">Workers", ">Partitions", "Topic"],
     clusters.map((it) => [
-      it.id, it.role, badge(it.state, toneOf(it.state)), it.flow, it.done, it.lag,
+      it.id, it.role, badge(it.state, toneOf(it.state)), it.flow, it.lag,
       `${it.workers} of ${it.wanted_workers}`, it.partitions, it.topic,
     ]),
   );

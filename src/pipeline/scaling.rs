@@ -36,7 +36,7 @@ impl Scaler {
     ) -> u32 {
         let lag = load.lag as f64;
         let late = lag > (load.done * role.max_lag.as_secs_f64()).max(cluster.partitions.into());
-        let required = load.flow + lag / CATCH_UP;
+        let required = load.arriving + lag / CATCH_UP;
         let behind = late && load.done < required;
         let trend = self.trend.filter(|(was, _)| steady && *was == behind);
         let (_, since) = *self.trend.insert(trend.unwrap_or((behind, now)));

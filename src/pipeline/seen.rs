@@ -38,6 +38,8 @@ pub struct Group {
     pub assigned: BTreeMap<String, usize>,
     /// By topic and partition.
     pub committed: BTreeMap<String, BTreeMap<i32, i64>>,
+    /// By topic, the results that its workers have ever written.
+    pub sent: BTreeMap<String, u64>,
 }
 
 impl Group {
@@ -83,43 +85,89 @@ impl Seen {
     }
 }
 
-/// A topic's traffic: records a second written and finished, and records waiting.
+/// A topic's traffic. Offsets count transaction markers as well as records.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 pub struct Load {
+    /// Records written a second.
     pub flow: f64,
-    pub done: f64,
+    /// Offsets waiting.
     pub lag: u64,
+    /// Offsets written a second.
+    #[serde(skip)]
+    pub arriving: f64,
+    /// Offsets finished a second.
+    #[serde(skip)]
+    pub done: f64,
 }
 
-/// Recent readings of each topic: when, its summed end offsets, and its lag.
+#[derive(Clone, Copy)]
+struct Reading {
+    at: Instant,
+    records: i64,
+    offsets: i64,
+    lag: u64,
+}
+
 #[derive(Default)]
-pub struct Meters(BTreeMap<String, VecDeque<(Instant, i64, u64)>>);
+pub struct Meters {
+    /// By topic.
+    readings: BTreeMap<String, VecDeque<Reading>>,
+    /// As of the last look.
+    groups: BTreeMap<String, Group>,
+}
 
 impl Meters {
-    pub fn handle(&mut self, state: &State, seen: &Seen, now: Instant) {
-        self.0.retain(|topic, _| seen.topics.contains_key(topic));
+    pub fn handle(&mut self, state: &State, seen: &Seen, at: Instant) {
+        self.readings
+            .retain(|topic, _| seen.topics.contains_key(topic));
         for (topic, extent) in &seen.topics {
             let cluster = state.clusters.values().find(|it| it.topic == *topic);
-            let lag = cluster.and_then(|cluster| seen.lag(topic, &cluster.group));
-            let readings = self.0.entry(topic.clone()).or_default();
-            readings.push_back((now, extent.ends.iter().sum(), lag.unwrap_or(0)));
-            while readings.get(1).is_some_and(|it| now - it.0 >= RATE_WINDOW) {
+            let lag = cluster
+                .and_then(|cluster| seen.lag(topic, &cluster.group))
+                .unwrap_or(0);
+            let is_input =
+                cluster.is_some_and(|it| state.graph.inputs.contains_key(&it.destination));
+            let sent = seen.groups.iter().filter_map(|(name, group)| {
+                let before = self.groups.get(name)?.sent.get(topic).unwrap_or(&0);
+                Some(group.sent.get(topic)?.saturating_sub(*before) as i64)
+            });
+            let readings = self.readings.entry(topic.clone()).or_default();
+            let offsets = extent.ends.iter().sum();
+            let records = match is_input {
+                true => offsets,
+                false => sent.fold(
+                    readings.back().map_or(0, |it| it.records),
+                    i64::wrapping_add,
+                ),
+            };
+            readings.push_back(Reading {
+                at,
+                records,
+                offsets,
+                lag,
+            });
+            while readings.get(1).is_some_and(|it| at - it.at >= RATE_WINDOW) {
                 readings.pop_front();
             }
         }
+        self.groups.clone_from(&seen.groups);
     }
 
     pub fn load(&self, topic: &str) -> Load {
-        let ends = self.0.get(topic).and_then(|it| it.front().zip(it.back()));
-        let Some((&(then, end_then, lag_then), &(now, end, lag))) = ends else {
+        let ends = self
+            .readings
+            .get(topic)
+            .and_then(|it| it.front().zip(it.back()));
+        let Some((then, now)) = ends else {
             return Load::default();
         };
-        let seconds = (now - then).as_secs_f64().max(0.25);
-        let written = (end - end_then).max(0) as f64;
+        let seconds = (now.at - then.at).as_secs_f64().max(0.25);
+        let written = (now.offsets - then.offsets).max(0) as f64;
         Load {
-            flow: written / seconds,
-            done: (written + lag_then as f64 - lag as f64).max(0.0) / seconds,
-            lag,
+            flow: (now.records.wrapping_sub(then.records) as f64).clamp(0.0, written) / seconds,
+            lag: now.lag,
+            arriving: written / seconds,
+            done: (written + then.lag as f64 - now.lag as f64).max(0.0) / seconds,
         }
     }
 }

@@ -211,3 +211,13 @@ impl Phase {
         }
     }
 }
+
+/// What a worker commits beside each offset.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Tally {
+    /// Dead letters since the program's last success; `None` before its first.
+    pub streak: Option<usize>,
+    /// Results by topic. Only the sum over a group's partitions has a meaning. Offsets cannot
+    /// give the flow, since every transaction adds a marker to each partition that it writes.
+    pub sent: BTreeMap<String, u64>,
+}

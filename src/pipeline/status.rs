@@ -137,7 +137,7 @@ impl Status {
             ("pipeline_flow", "Records a second written.", |it| {
                 it.load.flow
             }),
-            ("pipeline_lag", "Records waiting.", |it| it.load.lag as f64),
+            ("pipeline_lag", "Offsets waiting.", |it| it.load.lag as f64),
             ("pipeline_workers", "Members of the group.", |it| {
                 it.workers.into()
             }),

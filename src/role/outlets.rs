@@ -1,7 +1,10 @@
 //! Where a role's results may go.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, ensure};
 
+use super::batch::Verdict;
 use super::protocol::{self, Parts};
 use crate::pipeline::topics::Rules;
 
@@ -22,6 +25,21 @@ pub struct Outlet {
 }
 
 impl Outlets {
+    /// The results for each topic, which may be none.
+    pub fn count(&self, verdicts: &[Verdict]) -> BTreeMap<String, u64> {
+        let mut counts = vec![0; self.all.len()];
+        for verdict in verdicts {
+            if let Verdict::Done(outputs) = verdict {
+                outputs.iter().for_each(|output| counts[output.outlet] += 1);
+            }
+        }
+        let mut topics = BTreeMap::new();
+        for (outlet, count) in self.all.iter().zip(counts) {
+            *topics.entry(outlet.topic.clone()).or_default() += count;
+        }
+        topics
+    }
+
     pub fn find(&self, destination: Option<&str>) -> anyhow::Result<usize> {
         let Some(name) = destination else {
             let lost = "a result has nowhere to go: the role has no `next`, and the result no `to`";

@@ -18,13 +18,15 @@ use rdkafka::{ClientContext, Message, Offset, TopicPartitionList};
 use super::duty::Duty;
 use super::protocol::{Header, Record};
 use crate::config::Config;
+use crate::pipeline::log;
+use crate::pipeline::state::Tally;
 
 /// How long a batch waits to fill, so that a trickle does not cost a transaction a record.
 const LINGER: Duration = Duration::from_millis(50);
 const IDLE: Duration = Duration::from_millis(100);
 const BATCH_BYTES: usize = 8 << 20;
-/// Committed beside each offset, with the count of dead letters since the last success.
-const STREAK_PREFIX: &str = "ringgate v1 streak=";
+/// Kafka's default limit on what is committed beside an offset.
+const LONGEST_TALLY: usize = 4096;
 
 /// The last rebalance, until the worker takes note: the new membership, or `None` for a loss.
 #[derive(Default)]
@@ -56,7 +58,7 @@ pub struct Source {
     /// As of the assignment under which the records were read. Kafka refuses it in any later
     /// generation, which is what keeps a worker that was frozen from committing twice.
     membership: Option<ConsumerGroupMetadata>,
-    committed: BTreeMap<i32, i64>,
+    committed: BTreeMap<i32, (i64, Tally)>,
 }
 
 impl Source {
@@ -133,8 +135,10 @@ impl Source {
         let committed = self.consumer.committed(limit);
         for partition in committed.context("cannot read offsets")?.elements() {
             if let Offset::Offset(offset) = partition.offset() {
-                self.committed.insert(partition.partition(), offset);
-                streak = streak.max(read_streak(&partition));
+                let tally: Tally = log::decode(partition.metadata().as_bytes()).unwrap_or_default();
+                streak = streak.max(tally.streak);
+                self.committed
+                    .insert(partition.partition(), (offset, tally));
             }
         }
         Ok(streak)
@@ -146,7 +150,7 @@ impl Source {
         &mut self,
         done: &[Record],
         whole: bool,
-        streak: Option<usize>,
+        batch: &Tally,
     ) -> anyhow::Result<Option<(TopicPartitionList, &ConsumerGroupMetadata)>> {
         let Some(membership) = &self.membership else {
             ensure!(done.is_empty(), "records came without an assignment");
@@ -164,7 +168,11 @@ impl Source {
                 }
             }
         }
-        reached.retain(|partition, offset| self.committed.get(partition) != Some(offset));
+        reached.retain(|partition, offset| {
+            self.committed
+                .get(partition)
+                .is_none_or(|it| it.0 != *offset)
+        });
         if reached.is_empty() {
             return Ok(None);
         }
@@ -172,27 +180,28 @@ impl Source {
             !self.consumer.assignment_lost(),
             "the group dropped this worker"
         );
-        self.committed.extend(reached);
-        let mut offsets = TopicPartitionList::new();
-        for (&partition, &offset) in &self.committed {
-            let mut entry = offsets.add_partition(&self.topic, partition);
-            entry.set_offset(Offset::Offset(offset))?;
-            if let Some(streak) = streak {
-                entry.set_metadata(format!("{STREAK_PREFIX}{streak}"));
+        for (partition, offset) in reached {
+            self.committed.entry(partition).or_default().0 = offset;
+        }
+        if let Some((_, tally)) = self.committed.values_mut().next() {
+            let add = |(topic, count): (&String, &u64)| {
+                (topic.clone(), tally.sent.get(topic).unwrap_or(&0) + count)
+            };
+            tally.sent = batch.sent.iter().map(add).collect();
+            // With very many branches, better no figure for the flow than no commit.
+            while log::encode(tally).len() > LONGEST_TALLY - 16 {
+                tally.sent.pop_last();
             }
+        }
+        let mut offsets = TopicPartitionList::new();
+        for (&partition, (offset, tally)) in &mut self.committed {
+            let mut entry = offsets.add_partition(&self.topic, partition);
+            entry.set_offset(Offset::Offset(*offset))?;
+            tally.streak = batch.streak;
+            entry.set_metadata(String::from_utf8(log::encode(tally))?);
         }
         Ok(Some((offsets, membership)))
     }
-}
-
-fn read_streak(
-    partition: &rdkafka::topic_partition_list::TopicPartitionListElem<'_>,
-) -> Option<usize> {
-    partition
-        .metadata()
-        .strip_prefix(STREAK_PREFIX)?
-        .parse()
-        .ok()
 }
 
 /// librdkafka recovers from a lost connection by itself. Anything else needs telling.

@@ -20,7 +20,7 @@ use crate::config::Config;
 use crate::pipeline::local::Local;
 use crate::pipeline::log::{self, Log};
 use crate::pipeline::spec::{LARGEST_BATCH, Role};
-use crate::pipeline::state::{State, Trouble};
+use crate::pipeline::state::{State, Tally, Trouble};
 use crate::pipeline::stop::Stop;
 use crate::pipeline::topics::Topics;
 
@@ -234,7 +234,9 @@ impl Worker {
 
             let whole = judgement.halt.is_none();
             let mut written = 0;
-            if let Some((offsets, membership)) = source.progress(&records[..done], whole, streak)? {
+            let sent = outlets.count(&judgement.verdicts);
+            let tally = Tally { streak, sent };
+            if let Some((offsets, membership)) = source.progress(&records[..done], whole, &tally)? {
                 written = sink.commit(&records, &judgement.verdicts, &offsets, membership)?;
             }
             if let Some(halt) = judgement.halt {

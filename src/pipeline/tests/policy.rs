@@ -4,8 +4,8 @@ use super::world::World;
 use super::*;
 use crate::pipeline::overflow::{Policy, topics_to_add};
 use crate::pipeline::scaling::{Scaler, workers_for};
-use crate::pipeline::seen::Load;
-use crate::pipeline::state::{Cluster, Flow, Phase};
+use crate::pipeline::seen::{Load, Meters, Seen};
+use crate::pipeline::state::{Cluster, Flow, Phase, State};
 
 const RULE: &str = "overflow = { threshold = 5000, capacity = 1000 }";
 const HOUR: u64 = 3_600_000;
@@ -132,6 +132,7 @@ fn a_role_that_falls_behind_grows_up_to_its_partitions_and_shrinks_later() {
             (lag, now) = (lag + flow - done, now + Duration::from_secs(1));
             let load = Load {
                 flow,
+                arriving: flow,
                 done,
                 lag: lag as u64,
             };
@@ -148,4 +149,28 @@ fn a_role_that_falls_behind_grows_up_to_its_partitions_and_shrinks_later() {
     assert_eq!(run(60, 250.0, true), 4);
     assert_eq!(run(60, 2000.0, true), 8);
     assert_eq!(run(1200, 10.0, true), 1);
+}
+
+#[test]
+fn flow_behind_a_role_counts_its_results_and_not_transaction_markers() {
+    let (mut meters, start) = (Meters::default(), Instant::now());
+    for second in 0..3 {
+        let mut seen = Seen::default();
+        seen.topics.entry("out".into()).or_default().ends = vec![second * 130];
+        // The second group's count is history, and then the group goes away.
+        for (group, sent) in [("a", second * 100), ("b", 5000)]
+            .into_iter()
+            .take(3 - second as usize)
+        {
+            seen.groups.entry(group.into()).or_default().sent =
+                [("out".into(), sent as u64)].into();
+        }
+        meters.handle(
+            &State::default(),
+            &seen,
+            start + Duration::from_secs(second as u64),
+        );
+    }
+    let load = meters.load("out");
+    assert_eq!((load.flow, load.arriving), (100.0, 130.0));
 }

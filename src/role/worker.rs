@@ -30,8 +30,9 @@ const NAP: Duration = Duration::from_millis(50);
 /// How long a batch may go on once the worker should be doing something else.
 const GRACE: Duration = Duration::from_secs(5);
 const LONGEST_REST: Duration = Duration::from_secs(30);
-/// Batches are sized to take about this long in the program, and to give about this much.
-const BATCH_TIME: Duration = Duration::from_millis(250);
+/// With a backlog, batches are sized to take about this long in the program, so that it is idle
+/// for a commit only a small part of the time; and to give about this much.
+const BATCH_TIME: Duration = Duration::from_secs(1);
 const BATCH_OUTPUT: usize = 16 << 20;
 
 pub struct Worker {
@@ -106,7 +107,7 @@ impl Worker {
         let runtime = self.runtime.clone();
         let expiry = async {
             while self.still_holds(terms).unwrap_or(false) {
-                tokio::time::sleep(BATCH_TIME).await;
+                tokio::time::sleep(NAP * 4).await;
             }
             tokio::time::sleep(GRACE).await;
         };

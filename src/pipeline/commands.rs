@@ -168,7 +168,8 @@ fn stop(config: &Config) -> anyhow::Result<()> {
     let name = read_name(config)?;
     let mut log = Log::open(&config.kafka, &name)?;
     // With Kafka out of reach no controller can act, and the workers can still be stopped.
-    if log.load(LIMIT).unwrap_or(false) && log.entries.remove(log::HEARTBEAT).is_some() {
+    let loaded = log.load(LIMIT).unwrap_or(false);
+    if loaded && log.entries.remove(log::HEARTBEAT).is_some() {
         let began = Instant::now();
         while began.elapsed() < config.pipeline.takeover_after
             && !log.entries.contains_key(log::HEARTBEAT)
@@ -186,6 +187,12 @@ fn stop(config: &Config) -> anyhow::Result<()> {
         .enable_all()
         .build()?
         .block_on(crew::dismiss(&launcher))?;
+    // Else the next controller would take the workers listed there to be running.
+    if log.entries.contains_key(log::WORKERS) || !(loaded || launcher.is_local()) {
+        log.send(log::WORKERS, None)?;
+        log.sync(LIMIT)
+            .context("the workers have stopped, but Kafka was not told: run this again")?;
+    }
     Ok(writeln!(std::io::stdout(), "workers stopped: {stopped}")?)
 }
 

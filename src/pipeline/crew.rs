@@ -23,7 +23,8 @@ pub type Orders = Option<(Arc<State>, Instant)>;
 
 #[derive(Clone, Default, PartialEq)]
 pub struct Report {
-    pub placements: Placements,
+    /// `None` until the launcher has been asked.
+    pub placements: Option<Placements>,
     pub failure: Option<String>,
 }
 
@@ -63,7 +64,7 @@ impl Crew {
                     let hosts = running.iter();
                     let hosts =
                         hosts.filter_map(|it| Some((it.name.clone(), it.host.clone()?.name)));
-                    report.send_modify(|report| report.placements = hosts.collect());
+                    report.send_modify(|report| report.placements = Some(hosts.collect()));
                     self.reconcile(&state, &running).await
                 }
                 Err(error) => Err(error),

@@ -297,8 +297,8 @@ impl Lead {
         Ok(())
     }
 
-    fn tidy(&mut self, term: &mut Term, placements: Placements) -> anyhow::Result<()> {
-        if !placements.is_empty() && placements != term.placements {
+    fn tidy(&mut self, term: &mut Term, placements: Option<Placements>) -> anyhow::Result<()> {
+        if let Some(placements) = placements.filter(|now| *now != term.placements) {
             self.log
                 .send(log::WORKERS, Some(&log::encode(&placements)))?;
             term.placements = placements;

@@ -41,11 +41,6 @@ impl Router {
         Ok(Some(Self(table)))
     }
 
-    /// A router whose table never changes.
-    pub fn fixed(table: Table) -> Self {
-        Self(Arc::new(ArcSwapOption::from_pointee(table)))
-    }
-
     /// Until the table is known, a destination cannot be told from a topic.
     pub fn is_loaded(&self) -> bool {
         self.0.load().is_some()

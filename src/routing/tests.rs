@@ -70,7 +70,9 @@ fn spilled(table: &Table, set: &RecordSet, buffered: bool, now: Instant) -> usiz
 #[test]
 fn a_name_that_is_no_input_is_a_topic() {
     let now = Instant::now();
-    let router = Router::fixed(leased(state(true, &[]), now, 0.0, 0.0).1);
+    let router = Router(Arc::new(ArcSwapOption::from_pointee(
+        leased(state(true, &[]), now, 0.0, 0.0).1,
+    )));
     let set = set_of(1, Record::EMPTY);
     assert!(router.route("main", &set, false, now).is_none());
     assert_eq!(

@@ -6,7 +6,7 @@ use std::process::{Child, Command};
 use std::time::Duration;
 
 use ringgate::launch::{self, Instance, Launcher};
-use ringgate::pipeline::log::Log;
+use ringgate::pipeline::log::{self, Log};
 use ringgate::pipeline::state::State;
 use ringgate_testkit::gateway::{self, Gateway, Launch};
 use ringgate_testkit::kafka::{Kafka, eventually, free_port, spawn_tied, unique_name};
@@ -14,7 +14,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 pub const PATIENCE: Duration = Duration::from_secs(180);
-const PROGRAM: &str = env!("CARGO_BIN_EXE_ringgate");
+pub const PROGRAM: &str = env!("CARGO_BIN_EXE_ringgate");
 
 pub struct Rig {
     pub kafka: Kafka,
@@ -79,6 +79,9 @@ impl Rig {
             .env("RINGGATE_BROKERS", self.kafka.brokers())
             .env("RINGGATE_PIPELINE_LAUNCH_STATE_DIR", self.path("state"))
             .env("RINGGATE_PIPELINE_SESSION_TIMEOUT", "6s");
+        if self.path("settings.toml").exists() {
+            command.env("RINGGATE_CONFIG", "settings.toml");
+        }
         command
     }
 
@@ -137,6 +140,14 @@ impl Rig {
         self.state()
     }
 
+    /// How many workers the control topic places on hosts.
+    pub fn placements(&mut self) -> usize {
+        self.catch_up();
+        let stored = self.log.recent::<Value>(log::WORKERS, Duration::MAX).pop();
+        stored.map_or(0, |(_, hosts)| hosts.as_object().unwrap().len())
+    }
+
+    /// Those that run as local processes.
     pub fn workers(&self) -> Vec<Instance> {
         let settings = launch::Settings {
             state_dir: Some(self.path("state")),

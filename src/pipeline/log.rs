@@ -97,7 +97,8 @@ impl Log {
             .set("enable.auto.commit", "false")
             .set("auto.offset.reset", "earliest")
             .set("isolation.level", "read_committed")
-            .set("fetch.wait.max.ms", "250")
+            // A new record ends the wait at once, so a long one only spares idle wake-ups.
+            .set("fetch.wait.max.ms", "2000")
             .set("fetch.queue.backoff.ms", "10")
             .create()?;
         Ok(Self {

@@ -10,6 +10,8 @@ use super::{Dispatcher, PULSE_INTERVAL, PULSE_LIFETIME, Table};
 use crate::pipeline::log::{self, Log};
 
 const LOAD_LIMIT: Duration = Duration::from_secs(5);
+/// With no pulse to send, the thread wakes only for a new state, or this often.
+const IDLE: Duration = Duration::from_secs(5);
 const COMPLAINT_INTERVAL: Duration = Duration::from_secs(10);
 
 /// Runs until the last router is dropped.
@@ -34,15 +36,21 @@ pub fn run(mut log: Log, published: &Weak<ArcSwapOption<Table>>) {
         let fleet: Vec<_> = fleet.map(|(_, pulse)| pulse).collect();
         published.store(Some(Arc::new(dispatcher.table(&fleet))));
         let now = Instant::now();
-        if let Some(pulse) = dispatcher.poll_pulse(now)
+        let pulse = dispatcher.poll_pulse(now);
+        let is_idle = pulse.is_none();
+        let until = now + if is_idle { IDLE } else { PULSE_INTERVAL };
+        if let Some(pulse) = pulse
             && let Err(error) = log.send(&own_key, Some(&log::encode(&pulse)))
         {
             tracing::warn!("cannot report flow, so overflow is off: {error:#}");
         }
-        while let Some(left) = (now + PULSE_INTERVAL).checked_duration_since(Instant::now()) {
+        while let Some(left) = until.checked_duration_since(Instant::now()) {
             let key = log.poll_one(left).unwrap_or_default();
             if let Err(error) = handle(&log, &key, &own_key, &mut dispatcher) {
                 tracing::warn!("keeping the last routing table, without overflow: {error:#}");
+            }
+            if is_idle && key == log::STATE {
+                break;
             }
         }
     }

@@ -135,7 +135,7 @@ impl Rig {
 
     /// Waits until every write that has begun is in the state.
     pub fn catch_up(&mut self) -> State {
-        assert!(self.log.load(PATIENCE).unwrap());
+        self.wait_for("a state", |state| !state.controller.is_empty());
         self.log.sync(PATIENCE).unwrap();
         self.state()
     }

@@ -31,13 +31,13 @@ def parse() -> argparse.Namespace:
 
     parser = argparse.ArgumentParser(
         prog="scripts/compare",
-        description="Runs ringgate beside other gateways against one real Kafka, in about 8 minutes.",
+        description="Runs ringgate beside other gateways against one real Kafka, in about 7 minutes.",
     )
     add = parser.add_argument
     add("--rows", type=names, default=ALL_ROWS, metavar="A,B", help=f"some of: {', '.join(ALL_ROWS)}")
     add("--only", type=names, metavar="A,B", help="the gateways to run: ringgate, rust, go, or those of --gateway")
     add("--rounds", type=int, metavar="N", help="rounds of every row (3)")
-    add("--seconds", type=float, default=2.5, metavar="S", help="measured time of each round (2.5)")
+    add("--seconds", type=float, default=2, metavar="S", help="measured time of each round (2)")
     add("--quick", action="store_true", help="one round, and a short warm-up of the broker")
     add(
         "--gateway",
@@ -146,6 +146,8 @@ def compare(options: argparse.Namespace) -> Results:
         raise Failure("two CPUs are needed: one for the gateway, one for Kafka and the load")
     binaries = options.bin.resolve() if options.bin else build()
     ringgate = (options.ringgate or binaries / "ringgate").resolve()
+    if not ringgate.is_file():
+        raise Failure(f"there is no {ringgate}")
     gateways = choose_gateways(options, binaries, ringgate)
     results = Results(conditions(options, len(cpus)))
     OUTPUT.mkdir(parents=True, exist_ok=True)

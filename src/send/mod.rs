@@ -20,7 +20,8 @@ use split::Format;
 
 /// Room for the largest record and for batches on their way.
 const QUEUE_BYTES: usize = split::LARGEST_RECORD + (4 << 20);
-const QUEUE_RECORDS: usize = 50_000;
+/// About a full batch for each request in flight, and the next one.
+const QUEUE_RECORDS: usize = 20_000;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -2,6 +2,7 @@
 
 mod catalog;
 mod lookups;
+mod rotation;
 
 use std::mem;
 use std::sync::Arc;
@@ -16,6 +17,7 @@ use crate::outcome::Cause;
 use catalog::Catalog;
 use lookups::Lookups;
 pub use lookups::{LookupError, Query};
+use rotation::Rotation;
 
 /// The least time from one request to the next: for lookups, for refreshes, and with neither.
 const LOOKUP_GAP: Duration = Duration::from_millis(25);
@@ -63,10 +65,7 @@ pub struct Directory {
     lookups: Lookups,
     settings: Settings,
     create_topics: bool,
-    seeds: Vec<(String, u16)>,
-    /// Addresses not yet tried in this round, the next one last.
-    untried: Vec<(String, u16)>,
-    address: (String, u16),
+    rotation: Rotation,
     link: Option<Link<Asked>>,
     failures: u32,
     reconnect_at: Option<Instant>,
@@ -90,9 +89,7 @@ impl Directory {
             lookups: Lookups::default(),
             settings: settings.clone(),
             create_topics: kafka.create_topics,
-            seeds: kafka.addresses().flatten().collect(),
-            untried: Vec::new(),
-            address: Default::default(),
+            rotation: Rotation::new(kafka.addresses().flatten().collect()),
             link: None,
             failures: 0,
             reconnect_at: None,
@@ -167,34 +164,14 @@ impl Directory {
         self.wake_at = timers.into_iter().flatten().min();
     }
 
-    /// Each round tries the known brokers and then the configured ones, whose names may have moved.
     fn connect(&mut self, now: Instant) {
-        if self.untried.is_empty() {
-            let brokers = self.catalog.cluster.brokers.iter();
-            let mut known: Vec<_> = brokers
-                .map(|broker| (broker.host.clone(), broker.port))
-                .collect();
-            self.untried = self.seeds.clone();
-            self.untried.retain(|seed| !known.contains(seed));
-            self.network.random.shuffle(&mut self.untried);
-            self.network.random.shuffle(&mut known);
-            self.untried.append(&mut known);
-            // The one that we just left comes last.
-            self.untried.sort_by_key(|address| *address != self.address);
-        }
-        if let Some(address) = self.untried.pop() {
-            self.address = address;
-            let patience = FIRST_PATIENCE + Duration::from_millis(500) * self.failures;
-            let patience = patience.min(self.settings.patience());
-            let address = (&*self.address.0, self.address.1);
-            self.link = Some(Link::open(
-                &mut self.network,
-                address,
-                Api::Metadata,
-                patience,
-                now,
-            ));
-        }
+        let patience = FIRST_PATIENCE + Duration::from_millis(500) * self.failures;
+        let patience = patience.min(self.settings.patience());
+        let network = &mut self.network;
+        let address = self
+            .rotation
+            .next(&self.catalog.cluster.brokers, &mut network.random);
+        self.link = address.map(|to| Link::open(network, to, Api::Metadata, patience, now));
     }
 
     fn hang_up(&mut self) {
@@ -208,7 +185,7 @@ impl Directory {
         self.hang_up();
         self.failures = self.failures.saturating_add(1);
         self.network.stats.connection_failures.fetch_add(1, Relaxed);
-        let (host, port) = &self.address;
+        let (host, port) = &self.rotation.current;
         if self.failures <= 3 || self.failures.is_multiple_of(31) {
             tracing::warn!(
                 ?host,
@@ -217,7 +194,7 @@ impl Directory {
                 "no metadata connection: {fault}"
             );
         }
-        let round_is_over = self.untried.is_empty();
+        let round_is_over = self.rotation.round_is_over();
         if round_is_over && self.failures > 1 {
             self.reachable_until = None;
         }
@@ -310,10 +287,11 @@ impl Directory {
             .max((now - frame.sent) * 2)
             .min(self.settings.patience());
         if self.reachable_until.replace(now + LATELY).is_none() {
-            tracing::info!(host = ?self.address.0, port = self.address.1, "Kafka answers");
+            let (host, port) = &self.rotation.current;
+            tracing::info!(?host, port, "Kafka answers");
         }
         (self.contacted, self.failures) = (true, 0);
-        self.untried.clear();
+        self.rotation.end_round();
         if self.catalog.see_brokers(&reply) {
             self.refreshed_at = None;
         }

@@ -13,7 +13,7 @@ fn fails_alone(topic_config: (&str, &str), bad: Value, compression: &str) {
     let kafka = Kafka::shared();
     let topic = kafka.topic_with("picky", 1, 1, &[topic_config]);
     let gateway = launch(&kafka.brokers())
-        .set("producer.linger", "5s")
+        .set("producer.linger", "2s")
         .set("producer.batch_records", 4)
         .set("producer.compression", compression)
         .start();

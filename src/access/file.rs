@@ -85,7 +85,7 @@ impl Entry {
             tokens: tokens
                 .collect::<Option<_>>()
                 .ok_or_else(|| unhashed("tokens"))?,
-            password: password.transpose()?,
+            password: password.transpose()?.map(Into::into),
             certificate: certificate.context("`certificate` must be a DNS name or an address")?,
             quota: Quota::new(self.records_per_second, bytes.transpose()?),
         })

@@ -38,7 +38,6 @@ pub struct Access {
 }
 
 impl Access {
-    /// Principals that `previous` also has keep what they have used of their quotas.
     pub fn load(config: &Config, previous: Option<&Self>) -> anyhow::Result<Self> {
         let mut access = Self {
             auth: auth_of(config)?,
@@ -46,11 +45,12 @@ impl Access {
             by_token: HashMap::default(),
         };
         let principals = config.credentials.as_deref().map(file::read).transpose()?;
-        for principal in principals.unwrap_or_default().into_iter().map(Arc::new) {
-            let name = &principal.name;
-            if let Some(before) = previous.and_then(|previous| previous.by_name.get(name)) {
-                principal.quota.carry_on_from(&before.quota);
+        for mut principal in principals.unwrap_or_default() {
+            if let Some(before) = previous.and_then(|previous| previous.by_name(&principal.name)) {
+                principal.carry_on_from(before);
             }
+            let principal = Arc::new(principal);
+            let name = &principal.name;
             if access
                 .by_name
                 .insert(name.clone(), principal.clone())

@@ -1,5 +1,7 @@
 //! One holder of credentials, and the topics open to it.
 
+use std::sync::Arc;
+
 use rustls::pki_types::ServerName;
 
 use super::quota::Quota;
@@ -7,7 +9,7 @@ use super::secret::{Digest, Password};
 
 pub struct Principal {
     pub name: String,
-    pub password: Option<Password>,
+    pub password: Option<Arc<Password>>,
     pub quota: Quota,
     pub(super) tokens: Vec<Digest>,
     pub(super) certificate: Option<ServerName<'static>>,
@@ -15,6 +17,16 @@ pub struct Principal {
 }
 
 impl Principal {
+    /// Keeps what its namesake before a reload had used of its quota, and learnt of its password.
+    pub(super) fn carry_on_from(&mut self, before: &Self) {
+        self.quota.carry_on_from(&before.quota);
+        if let (Some(new), Some(old)) = (&mut self.password, &before.password)
+            && new.is_same_as(old)
+        {
+            *new = old.clone();
+        }
+    }
+
     pub fn may_use(&self, topic: &str) -> bool {
         self.topics.iter().any(|pattern| matches(pattern, topic))
     }

@@ -48,6 +48,8 @@ pub struct Password {
     hash: Vec<u8>,
     quick_key: hmac::Key,
     quick_hash: OnceLock<hmac::Tag>,
+    /// Held while waiting for a slow check, so that one name's wrong guesses delay no other's.
+    pub queue: tokio::sync::Mutex<()>,
 }
 
 impl Password {
@@ -76,7 +78,12 @@ impl Password {
                 .filter(|hash| hash.len() == 32)?,
             quick_key: hmac::Key::generate(hmac::HMAC_SHA256, &SystemRandom::new()).ok()?,
             quick_hash: OnceLock::new(),
+            queue: Default::default(),
         })
+    }
+
+    pub(super) fn is_same_as(&self, other: &Self) -> bool {
+        (self.rounds, &self.salt, &self.hash) == (other.rounds, &other.salt, &other.hash)
     }
 
     /// `None` until the right password has been seen once.

@@ -2,7 +2,7 @@
 
 use super::builder::{Builder, Data, excerpt};
 use super::reply::{Failure, append, end_list, number};
-use super::{Options, Rejection};
+use super::{BOM, Options, Rejection};
 use crate::json::{Document, Pointer, Problem, Raw};
 use crate::outcome::{Outcome, Results};
 use crate::records::Record;
@@ -77,11 +77,24 @@ pub(super) fn read_text_lines(builder: &mut Builder) -> Result<(), Rejection> {
             advice,
         ));
     }
+    if let Some(at) = memchr::memchr(0, text) {
+        let advice = "for UTF-16 name the charset in Content-Type (utf-16le or utf-16be), for bytes send application/octet-stream";
+        return Err(advise(
+            builder.wrong(at, "the text has a NUL character"),
+            advice,
+        ));
+    }
     // Among line feeds a lone carriage return is part of its line, as a progress bar's is.
     let ending = if text.contains(&b'\n') { b'\n' } else { b'\r' };
     builder.reserve(memchr::memchr_iter(ending, text).count() + 1);
     let mut start = 0;
     for end in memchr::memchr_iter(ending, text).chain([text.len()]) {
+        // Files joined by `cat` keep their byte order marks.
+        start += if text[start..end].starts_with(BOM) {
+            BOM.len()
+        } else {
+            0
+        };
         let line = &text[start..end];
         if !line.trim_ascii_start().is_empty() {
             let returns = line.iter().rev().take_while(|&&byte| byte == b'\r').count();

@@ -83,13 +83,29 @@ fn other_layout(route: Route, media_type: &str) -> Option<Layout> {
         "ndjson" | "jsonl" | "jsonlines" | "json-lines" | "ldjson" | "json-stream"
         | "stream+json" => Some(Layout::JsonLines),
         name if name == "json" || name.ends_with("+json") => Some(Layout::Json),
+        // A misspelt or doubled type would store a whole batch as one record.
+        name if name.contains("json")
+            || name.contains("ndj")
+            || !is_token(kind)
+            || !is_token(name) =>
+        {
+            None
+        }
         _ => Some(Layout::Opaque),
     }
 }
 
+fn is_token(text: &str) -> bool {
+    !text.is_empty()
+        && text
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"!#$&-^_.+".contains(&byte))
+}
+
 fn charset(route: Route, label: &str) -> Result<&'static Encoding, Rejection> {
     // The web's table reads ASCII as windows-1252, which would garble UTF-8 that is called ASCII.
-    if matches!(label, "us-ascii" | "ascii") {
+    // It also guesses the byte order of UTF-16, which only a byte order mark can tell.
+    if matches!(label, "us-ascii" | "ascii") || (label == "utf-16" && route != Route::V3) {
         return Ok(UTF_8);
     }
     match Encoding::for_label_no_replacement(label.as_bytes()) {

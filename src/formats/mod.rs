@@ -15,13 +15,15 @@ pub mod v3;
 use std::borrow::Cow;
 
 use bytes::Bytes;
-use encoding_rs::{Encoding, UTF_8};
+use encoding_rs::{Encoding, UTF_8, WINDOWS_1252};
 
 use crate::records::{RecordSet, Span};
 use builder::Builder;
 use media::Layout;
 pub use media::{Format, Route, negotiate};
 pub use reply::{REPLY_BYTES_PER_RECORD, accepted, status};
+
+const BOM: &[u8] = b"\xEF\xBB\xBF";
 
 /// An error of the whole request, or of one record of a v3 stream.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -76,7 +78,13 @@ pub fn parse(format: Format, body: Bytes, options: &Options) -> Result<RecordSet
         Layout::Opaque => (UTF_8, 0),
         _ => Encoding::for_bom(&body).unwrap_or((format.charset, 0)),
     };
-    if charset == UTF_8 {
+    // Some Java clients label everything ISO-8859-1, and garbling their UTF-8 would move their keys.
+    let is_mislabelled = || {
+        matches!(layout, Layout::Envelope(_))
+            && charset == WINDOWS_1252
+            && str::from_utf8(&body).is_ok()
+    };
+    if charset == UTF_8 || is_mislabelled() {
         return split(layout, body, start, options);
     }
     let Some(text) = charset.decode_without_bom_handling_and_without_replacement(&body[start..])

@@ -10,7 +10,7 @@ use super::Rules;
 use super::connection::Connection;
 use super::head::Head;
 use super::refusal::Refusal;
-use crate::access::{Auth, Principal};
+use crate::access::{Auth, Password, Principal};
 use crate::producer::LookupError;
 use crate::runtime;
 
@@ -99,17 +99,14 @@ impl Connection {
                     .access
                     .by_token(secret)
                     .is_some_and(|of| of.name == name);
-                let is_right = match named
-                    .password
-                    .as_ref()
-                    .map(|stored| stored.check_quickly(secret))
-                {
-                    _ if is_token => true,
-                    None => false,
-                    Some(Some(is_right)) => is_right,
-                    Some(None) => {
-                        Box::pin(self.check_password(named.clone(), secret.to_vec())).await?
-                    }
+                let is_right = match &named.password {
+                    Some(stored) if !is_token => match stored.check_quickly(secret) {
+                        Some(is_right) => is_right,
+                        None => {
+                            Box::pin(self.check_password(stored.clone(), secret.to_vec())).await?
+                        }
+                    },
+                    _ => is_token,
                 };
                 Ok(is_right.then_some(named))
             }
@@ -119,18 +116,16 @@ impl Connection {
 
     async fn check_password(
         &self,
-        principal: Arc<Principal>,
+        stored: Arc<Password>,
         offered: Vec<u8>,
     ) -> Result<bool, Refusal> {
         let front = self.server.front;
         let check = self.server.gateway.offload(async move {
-            let turn = front.password_checks.acquire().await;
+            let _place = stored.queue.lock().await;
+            let (turn, stored) = (front.password_checks.acquire().await, stored.clone());
             let check = move || {
                 let _turn = turn;
-                principal
-                    .password
-                    .as_ref()
-                    .is_some_and(|stored| stored.check(&offered))
+                stored.check(&offered)
             };
             tokio::task::spawn_blocking(check).await.unwrap_or(false)
         });

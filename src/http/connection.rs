@@ -81,9 +81,10 @@ impl Connection {
         }
         self.await_drained(timer).await?;
         if self.unread_input.get() {
-            Box::pin(self.discard_input(timer)).await?;
+            return Box::pin(self.discard_input(timer)).await;
         }
-        Some(())
+        // Sends what waits for the close. Closing alone would discard it if a stray byte had come.
+        self.socket.end_output().ok()
     }
 
     /// Gets past the PROXY header and the TLS handshake, and finds which HTTP follows.
@@ -162,7 +163,10 @@ impl Connection {
     }
 
     pub async fn await_drained(&self, timer: &mut Timer) -> Option<()> {
-        let deadline = self.quiet_since() + self.server.limits.reply_time;
+        let Some(since) = self.socket.unsent_since() else {
+            return Some(());
+        };
+        let deadline = since + self.server.limits.reply_time;
         timer.limit(deadline, self.socket.drained()).await?.ok()
     }
 

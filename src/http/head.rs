@@ -27,6 +27,10 @@ pub struct Head<'a> {
     /// The last one, since a proxy appends its own.
     pub forwarded_for: &'a [u8],
     pub expects_continue: bool,
+    /// A browser says that another site's page sent it.
+    pub is_cross_site: bool,
+    /// One besides `chunked`, which hyper would leave in the body.
+    pub has_transfer_coding: bool,
 }
 
 impl<'a> Head<'a> {
@@ -61,6 +65,10 @@ impl<'a> Head<'a> {
             () if is("content-type") => &mut self.content_type,
             () if is("x-producer-id") => &mut self.producer_id,
             () if is("x-forwarded-for") => return self.forwarded_for = value,
+            () if is("sec-fetch-site") => return self.is_cross_site = value == b"cross-site",
+            () if is("transfer-encoding") => {
+                return self.has_transfer_coding |= !value.eq_ignore_ascii_case(b"chunked");
+            }
             () if is("expect") => return self.expects_continue = true,
             () if is("content-encoding") && !self.content_encoding.is_empty() => {
                 return self.content_encoding = b"more than one";

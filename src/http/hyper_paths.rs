@@ -15,7 +15,7 @@ use tokio::io::AsyncWriteExt;
 
 use super::connection::Connection;
 use super::head::Head;
-use super::reply::Reply;
+use super::reply::{JSON, Reply, refuse};
 use super::routes;
 use super::upload::Upload;
 use super::watch::{BRIEF_IDLE, State, Working};
@@ -25,6 +25,10 @@ use crate::runtime::{self, Timer};
 
 /// A connection idle for this long gives up hyper and its buffers.
 const REST_AFTER: Duration = Duration::from_secs(1);
+
+/// What an HTTP/2 stream's task and state take, and each of its headers besides its text.
+const STREAM_OVERHEAD: usize = 8 * 1024;
+const HEADER_OVERHEAD: usize = 128;
 
 const HEAD_TIMEOUT_REPLY: &[u8] =
     b"HTTP/1.1 408 Request Timeout\r\nconnection: close\r\ncontent-length: 0\r\n\r\n";
@@ -50,7 +54,26 @@ async fn answer(
     let connection = &working.0;
     let (parts, body) = request.into_parts();
     let mut upload = Upload::from_hyper(body, connection.server.limits);
-    let mut response = routes::answer(connection, &Head::of(&parts), &mut upload).await;
+    // The cap on connections bounds HTTP/1 heads, but one HTTP/2 connection holds many.
+    let charged = (parts.version >= Version::HTTP_2).then(|| {
+        let fields = parts
+            .headers
+            .iter()
+            .map(|(name, value)| name.as_str().len() + value.len() + HEADER_OVERHEAD);
+        let target = parts
+            .uri
+            .path_and_query()
+            .map_or(0, |target| target.as_str().len());
+        connection
+            .server
+            .gateway
+            .budget
+            .charge(STREAM_OVERHEAD + target + fields.sum::<usize>())
+    });
+    let mut response = match charged {
+        Some(Err(spent)) if parts.uri.path() != "/servingz" => refuse(&spent.into(), JSON),
+        _ => routes::answer(connection, &Head::of(&parts), &mut upload).await,
+    };
     response.closes &= parts.version < Version::HTTP_2;
     response.body.watch(connection);
     let mut answer = http::Response::new(std::mem::take(&mut response.body));

@@ -49,19 +49,17 @@ impl Encoding {
             let name = format!("{self:?}").to_lowercase();
             Refusal::new(400, format!("The body is not valid {name}: {error}."))
         };
+        let mut unread = &compressed[..];
         let mut decoder: Box<dyn Read> = match self {
-            Self::Gzip => Box::new(MultiGzDecoder::new(&compressed[..])),
-            Self::Deflate => Box::new(ZlibDecoder::new(&compressed[..])),
-            Self::Zstd => Box::new(zstd::Decoder::with_buffer(&compressed[..]).map_err(broken)?),
+            Self::Gzip => Box::new(MultiGzDecoder::new(&mut unread)),
+            Self::Deflate => Box::new(ZlibDecoder::new(&mut unread)),
+            Self::Zstd => Box::new(zstd::Decoder::with_buffer(&mut unread).map_err(broken)?),
         };
-        let limit = limit.min(charge.account().limit() / 2);
         let (mut body, mut step) = (Vec::new(), [0; STEP]);
         loop {
             let length = decoder.read(&mut step).map_err(broken)?;
             if length == 0 {
-                body.shrink_to_fit();
-                charge.shrink_to(body.capacity());
-                return Ok(body.into());
+                break;
             }
             if body.len() + length > limit {
                 return Err(Refusal::too_large(limit));
@@ -69,5 +67,12 @@ impl Encoding {
             reserve(&mut body, length, limit, charge)?;
             body.extend_from_slice(&step[..length]);
         }
+        drop(decoder);
+        if !unread.is_empty() {
+            return Err(broken(io::Error::other("more bytes follow its end")));
+        }
+        body.shrink_to_fit();
+        charge.shrink_to(body.capacity());
+        Ok(body.into())
     }
 }

@@ -18,6 +18,7 @@ mod settings;
 mod stream;
 mod tls;
 mod upload;
+mod usual;
 mod watch;
 mod wire;
 

@@ -14,6 +14,7 @@ use super::reply::{Part, Response, respond};
 use super::routes::decode;
 use super::stream;
 use super::upload::Upload;
+use crate::access::Auth;
 use crate::budget::{Charge, Spent};
 use crate::config::Setting;
 use crate::formats::{self, Options, REPLY_BYTES_PER_RECORD, Route, v3};
@@ -140,6 +141,19 @@ impl<'a> Produce<'a> {
         topic: &'a str,
         head: &'a Head<'a>,
     ) -> Result<Self, Refusal> {
+        // A page may post plain text anywhere unasked, to a loopback port or with saved passwords.
+        if head.is_cross_site && connection.server.gateway.config.auth != Some(Auth::None) {
+            return Err(Refusal::new(
+                403,
+                "Pages of other sites may write only where auth = \"none\" is set.",
+            ));
+        }
+        if head.has_transfer_coding {
+            return Err(Refusal::new(
+                415,
+                "Transfer-Encoding must be chunked alone; compress with Content-Encoding.",
+            ));
+        }
         if let Some(principal) = &caller.0 {
             let now = runtime::now() - connection.server.gateway.started;
             principal.quota.check(now).map_err(Refusal::over_quota)?;
@@ -208,19 +222,17 @@ impl<'a> Produce<'a> {
     /// The whole body, inflated, and what it is charged.
     pub async fn read(&self, upload: &mut Upload) -> Result<(Bytes, Charge), Refusal> {
         let server = self.connection.server;
-        let budget = &server.gateway.budget;
+        let (budget, limit) = (&server.gateway.budget, server.largest_body());
         // A body that is too large for any gateway, or even for an idle one, is told so instead.
-        let declared = upload
-            .declared
-            .filter(|size| *size <= server.limits.body.0.min(budget.limit() / 2));
+        let declared = upload.declared.filter(|size| *size <= limit);
         if declared.is_some_and(|size| !server.core.may_admit(self.topic, self.query.mode, size)) {
             self.connection.count_producer(self.head);
             return Err(Spent.into());
         }
         let mut charge = budget.open();
-        let body = upload.read(&mut charge).await?;
+        let body = upload.read(server, &mut charge).await?;
         let body = match self.encoding {
-            Some(encoding) => encoding.inflate(body, server.limits.body.0, &mut charge)?,
+            Some(encoding) => encoding.inflate(body, limit, &mut charge)?,
             None => body,
         };
         Ok((body, charge))
@@ -236,7 +248,7 @@ impl<'a> Produce<'a> {
         let (body, charge) = self.read(upload).await?;
         let mut entries = v3::parse_batch(body, &self.query.options(server, None))?;
         self.connection.count_producer(self.head);
-        let submission = Submission::of_entries(&mut entries, charge, cluster, self.topic);
+        let submission = Submission::of_entries(&mut entries, charge, cluster, self.topic)?;
         let Delivered { results, reply } =
             submission.submit(server, &self.caller, self.topic).await?;
         let (status, body) = entries.batch_reply(cluster, self.topic, &results);
@@ -247,16 +259,19 @@ impl<'a> Produce<'a> {
 impl Submission {
     pub fn of_entries(
         entries: &mut v3::Entries,
-        charge: Charge,
+        mut charge: Charge,
         cluster: &str,
         topic: &str,
-    ) -> Self {
-        Self {
+    ) -> Result<Self, Spent> {
+        // The entries outlive the body, so the reply's reservation takes them over.
+        let overhead = entries.overhead();
+        charge.grow(overhead)?;
+        Ok(Self {
             set: std::mem::take(&mut entries.set),
             charge,
             partition: None,
             mode: Mode::Acknowledged,
-            reply_size: entries.len() * (RECEIPT_SIZE + cluster.len() + topic.len()),
-        }
+            reply_size: overhead + entries.len() * (RECEIPT_SIZE + cluster.len() + topic.len()),
+        })
     }
 }

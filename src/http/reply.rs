@@ -123,10 +123,10 @@ impl Reply {
         self.more = Some(more);
     }
 
-    /// Puts a reply of several pieces under the connection's deadline for reading it.
+    /// Puts it under the connection's deadline for reading it, for as long as hyper holds it.
     pub fn watch(&mut self, connection: &Rc<Connection>) {
+        self.replying = Some(Replying::begin(connection));
         if self.more.is_some() || self.part.bytes.len() > PIECE {
-            self.replying = Some(Replying::begin(connection));
             self.connection = Some(connection.clone());
         }
     }

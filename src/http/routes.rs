@@ -46,8 +46,11 @@ pub async fn answer(connection: &Rc<Connection>, head: &Head<'_>, upload: &mut U
     }
     // Reading would tell a client that waits for `100 Continue` to send what was refused.
     let is_read = upload.is_finished() || (!head.expects_continue && Box::pin(upload.skip()).await);
-    connection.unread_input.update(|unread| unread || !is_read);
     response.closes = !is_read || connection.over_limit || server.gateway.phase() >= Phase::Leaving;
+    // The client did not ask for this close, so its next request may be on the way.
+    connection
+        .unread_input
+        .update(|unread| unread || response.closes);
     response
 }
 
@@ -141,7 +144,9 @@ fn route_of(path: &str) -> Route<'_> {
         ["ingest", topic] => Route::Produce(topic, Target::Ingest),
         ["servingz"] => Route::Serving,
         ["openapi.json"] => Route::OpenApi,
-        ["consumers", ..] | ["topics", _, "partitions", _, "messages"] => Route::Consuming,
+        ["consumers", ..] | ["topics", _, "partitions", _, "messages" | "offsets"] => {
+            Route::Consuming
+        }
         ["v3", ref rest @ ..] => v3_route("/v3", rest),
         ["kafka", "v3", ref rest @ ..] => v3_route("/kafka/v3", rest),
         ref other => catalog::Page::of_v2(other).map_or(Route::Unknown, Route::Catalog),

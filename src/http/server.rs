@@ -9,8 +9,9 @@ use tokio::sync::Semaphore;
 
 use super::Limits;
 use crate::access::Access;
+use crate::budget::Account;
 use crate::config::Config;
-use crate::gateway::{Core, Gateway};
+use crate::gateway::{Core, Gateway, memory_budget};
 use crate::runtime;
 
 /// A request's line and headers. It is also the most that a connection buffers each way.
@@ -46,6 +47,8 @@ pub struct Front {
     pub(super) max_connections: usize,
     /// Connections past this are closed unanswered.
     pub(super) max_sockets: usize,
+    /// Limits the large uploads that are still arriving; they are charged to the budget as well.
+    pub(super) unfinished: Arc<Account>,
     /// Slow password checks run one at a time, so that guessing cannot take the machine.
     pub(super) password_checks: Semaphore,
 }
@@ -67,6 +70,7 @@ impl Front {
             listeners: AtomicUsize::new(0),
             max_connections,
             max_sockets: max_connections + reserve / 4,
+            unfinished: Account::root(memory_budget(config) / 2),
             password_checks: Semaphore::new(1),
         }))
     }
@@ -106,6 +110,11 @@ pub struct Server {
 }
 
 impl Server {
+    /// Its records need as much again, so a body gets at most half the budget.
+    pub(super) fn largest_body(&self) -> usize {
+        self.limits.body.0.min(self.gateway.budget.limit() / 2)
+    }
+
     pub fn new(front: &'static Front, core: &'static Core) -> &'static Self {
         let mut http1 = http1::Builder::new();
         // With half-closing allowed, hyper starts no read while a request awaits Kafka.

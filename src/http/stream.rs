@@ -10,23 +10,22 @@ use futures_util::StreamExt;
 use futures_util::future::{Either, select};
 
 use super::Server;
-use super::authenticate::Caller;
 use super::produce::{Produce, Query, Submission};
 use super::refusal::Refusal;
 use super::reply::{JSON, Part, Response, respond};
-use super::upload::{Pace, Upload};
+use super::upload::{Pace, Upload, hold_unfinished};
 use super::watch::{BRIEF_IDLE, Working};
 use crate::budget::Charge;
 use crate::formats::v3;
-use crate::gateway::{Phase, Refused};
+use crate::gateway::{Delivered, Phase, Refused};
 use crate::outcome::Outcome;
 use crate::runtime;
 
 /// How far reading may run ahead of delivery.
 const READ_AHEAD: usize = 1 << 20;
 
-/// How long the first receipt waits for the body's end, which lets it have its real status.
-const END_PATIENCE: Duration = Duration::from_millis(50);
+/// How long a first receipt that tells of failure waits for the body's end, to have its real status.
+const END_PATIENCE: Duration = Duration::from_millis(500);
 
 pub async fn serve(
     produce: Produce<'_>,
@@ -47,7 +46,7 @@ pub async fn serve(
     }
     let mut rounds = Rounds {
         working: Working::begin(produce.connection),
-        caller: produce.caller,
+        authorization: produce.head.authorization.to_vec(),
         topic: produce.topic.to_owned(),
         cluster,
         input: Input {
@@ -56,6 +55,7 @@ pub async fn serve(
             upload: upload.take(),
             frames,
             charge,
+            unfinished: server.front.unfinished.open(),
             pace: Pace::new(server.limits),
             end: None,
         },
@@ -81,7 +81,7 @@ pub async fn serve(
 
 struct Rounds {
     working: Working,
-    caller: Caller,
+    authorization: Vec<u8>,
     topic: String,
     cluster: String,
     input: Input,
@@ -101,65 +101,68 @@ impl Rounds {
                 format!("The body has more than {limit} records."),
             ));
         }
-        let patience = runtime::now() + END_PATIENCE;
-        let delivered = self.deliver(entries).await;
-        runtime::timeout_at(
-            patience,
-            self.input.read_while(|input| !input.frames.has_partial()),
-        )
-        .await;
-        Ok(delivered)
+        let (status, receipts) = self.deliver(entries).await?;
+        let patience = if status == 200 {
+            Duration::ZERO
+        } else {
+            END_PATIENCE
+        };
+        let reading = self.input.read_while(|input| !input.frames.has_partial());
+        runtime::timeout_at(runtime::now() + patience, reading).await;
+        Ok((status, receipts))
     }
 
     async fn next(&mut self) -> Option<Part> {
-        let last = match self.is_over {
+        let round = match self.is_over {
             true if !self.input.has_more() => return None,
-            true => Refusal::new(
+            true => Err(Refusal::new(
                 503,
                 "An earlier record failed, so this and later ones were not written.",
-            ),
+            )),
             false => match self.input.entries().await.transpose()? {
-                Ok(entries) => return Some(self.deliver(entries).await.1),
-                Err(refusal) => refusal,
+                Ok(entries) => self.deliver(entries).await,
+                Err(refusal) => Err(refusal),
             },
         };
+        Some(round.map_or_else(|refusal| self.end_with(&refusal), |(_, receipts)| receipts))
+    }
+
+    /// One receipt speaks for all the records that have none.
+    fn end_with(&mut self, refusal: &Refusal) -> Part {
         self.is_over = true;
         self.working.0.unread_input.set(true);
         self.input.abandon();
-        Some(Part::small([&last.rejection.body()[..], b"\r\n"].concat()))
+        Part::small([&refusal.rejection.body()[..], b"\r\n"].concat())
     }
 
-    async fn deliver(&mut self, mut entries: v3::Entries) -> (u16, Part) {
+    async fn deliver(&mut self, mut entries: v3::Entries) -> Result<(u16, Part), Refusal> {
         let server = self.input.server;
         let mut charge = server.gateway.budget.open();
         self.input
             .charge
             .move_to(&mut charge, entries.set.body.len());
         self.input.charge.shrink_to(self.input.frames.held());
-        let submission = Submission::of_entries(&mut entries, charge, &self.cluster, &self.topic);
-        let delivery = pin!(submission.submit(server, &self.caller, &self.topic));
+        self.input.unfinished.shrink_to(self.input.frames.held());
+        let submission = Submission::of_entries(&mut entries, charge, &self.cluster, &self.topic)?;
+        // A stream may outlive the credentials that opened it.
+        let caller = self.working.0.authenticate(&self.authorization).await?;
+        caller.check_topic(&self.topic)?;
+        let delivery = pin!(submission.submit(server, &caller, &self.topic));
         let reading = pin!(
             self.input
                 .read_while(|input| input.frames.held() < READ_AHEAD)
         );
-        let delivered = match select(delivery, reading).await {
+        let Delivered { results, reply } = match select(delivery, reading).await {
             Either::Left((delivered, _)) => delivered,
             Either::Right(((), delivery)) => delivery.await,
-        };
-        let results = delivered.as_ref().map(|delivered| &delivered.results);
-        let results = results.map_err(|refusal| &refusal.rejection);
-        let (status, receipts) = entries.receipts(&self.cluster, &self.topic, results);
-        let may_be_retried = |outcome: &Outcome| match outcome {
+        }?;
+        self.is_over = results.outcomes.iter().any(|outcome| match outcome {
             Outcome::Written { .. } => false,
             Outcome::NotWritten(cause) => cause.is_retriable(),
             Outcome::Unknown(_) => true,
-        };
-        self.is_over = !results.is_ok_and(|results| !results.outcomes.iter().any(may_be_retried));
-        let charge = delivered.map_or_else(
-            |_| server.gateway.budget.open(),
-            |delivered| delivered.reply,
-        );
-        (status, Part::charged(receipts, charge))
+        });
+        let (status, receipts) = entries.receipts(&self.cluster, &self.topic, &results);
+        Ok((status, Part::charged(receipts, reply)))
     }
 }
 
@@ -169,6 +172,7 @@ struct Input {
     upload: Upload,
     frames: v3::Stream,
     charge: Charge,
+    unfinished: Charge,
     pace: Pace,
     /// Why no more is read, to be told after the records that came before.
     end: Option<Refusal>,
@@ -196,15 +200,12 @@ impl Input {
             if entries.is_some() || is_finished {
                 return Ok(entries);
             }
+            // White space between records is gone now.
+            self.charge.shrink_to(self.frames.held());
             if let Some(refusal) = self.end.take() {
                 return Err(refusal);
             }
-            let limit = self
-                .server
-                .limits
-                .body
-                .0
-                .min(self.charge.account().limit() / 2);
+            let limit = self.server.largest_body();
             if self.frames.held() > limit {
                 return Err(Refusal::too_large(limit));
             }
@@ -242,6 +243,7 @@ impl Input {
         let taken = bytes.and_then(|bytes| {
             let bytes = bytes.unwrap_or_default();
             self.charge.grow(bytes.len())?;
+            hold_unfinished(&mut self.unfinished, self.charge.bytes())?;
             self.pace.earn(bytes.len());
             self.frames.push(&bytes);
             Ok(())

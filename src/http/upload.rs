@@ -8,14 +8,16 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use hyper::body::{Body, Incoming};
 
-use super::Limits;
 use super::refusal::Refusal;
+use super::{Limits, Server};
 use crate::budget::{Charge, Spent};
 use crate::runtime::{self, Stream, Timer};
 
 /// Each byte earns this much time, up to `body_time` ahead: 1 KiB a second keeps a body alive.
 const TIME_PER_BYTE: Duration = Duration::from_nanos(1_000_000_000 / 1024);
 const BODY_TIMES_IN_ALL: u32 = 10;
+
+const SMALL_UPLOAD: usize = 128 * 1024;
 
 /// A refused body up to this size and time is read away, which keeps the connection usable.
 const SKIP_SIZE: usize = 256 * 1024;
@@ -116,14 +118,14 @@ impl Upload {
     }
 
     /// The whole body, charged as it arrives.
-    pub async fn read(&mut self, charge: &mut Charge) -> Result<Bytes, Refusal> {
-        let limit = self.limits.body.0.min(charge.account().limit() / 2);
+    pub async fn read(&mut self, server: &Server, charge: &mut Charge) -> Result<Bytes, Refusal> {
+        let limit = server.largest_body();
         let most = self.declared.unwrap_or(limit);
         if most > limit {
             return Err(Refusal::too_large(limit));
         }
         let mut pace = Pace::new(self.limits);
-        let mut joined = Vec::new();
+        let (mut joined, mut unfinished) = (Vec::new(), None);
         while let Some(bytes) = self.next(pace.deadline()).await? {
             if joined.len() + bytes.len() > limit {
                 return Err(Refusal::too_large(limit));
@@ -134,6 +136,8 @@ impl Upload {
             }
             pace.earn(bytes.len());
             reserve(&mut joined, bytes.len(), most, charge)?;
+            let unfinished = unfinished.get_or_insert_with(|| server.front.unfinished.open());
+            hold_unfinished(unfinished, joined.capacity())?;
             joined.extend_from_slice(&bytes);
         }
         Ok(joined.into())
@@ -146,6 +150,13 @@ impl Upload {
         while is_small && matches!(self.next(deadline).await, Ok(Some(_))) {}
         self.is_finished()
     }
+}
+
+/// Large uploads that are still arriving share half the budget, so slow ones cannot take it all.
+pub fn hold_unfinished(share: &mut Charge, size: usize) -> Result<(), Spent> {
+    let size = if size > SMALL_UPLOAD { size } else { 0 };
+    share.shrink_to(size);
+    share.grow(size - share.bytes())
 }
 
 /// Makes room for `more` bytes, doubling but not past `most`, and charges for the capacity.

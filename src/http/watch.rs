@@ -70,7 +70,11 @@ impl Connection {
             return State::Working;
         }
         // A reply of this very turn is yet to be offered to the kernel.
-        if since < runtime::now() && !self.socket.is_drained() {
+        if let Some(since) = self
+            .socket
+            .unsent_since()
+            .filter(|since| *since < runtime::now())
+        {
             return State::Replying {
                 deadline: since + limits.reply_time,
             };

@@ -6,6 +6,7 @@
 use std::collections::VecDeque;
 use std::os::fd::RawFd;
 use std::task::Waker;
+use std::time::Instant;
 
 use bytes::{Buf, Bytes};
 use io_uring::types::Fd;
@@ -31,6 +32,7 @@ pub(super) struct Socket {
     pub input_end: Option<i32>,
     found_empty: bool,
     pub outbox: VecDeque<Bytes>,
+    pub unsent_since: Option<Instant>,
     message: Option<Box<Message>>,
     pub output_error: Option<i32>,
     /// The close follows what is being sent.

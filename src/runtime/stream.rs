@@ -7,13 +7,13 @@ use std::os::fd::{BorrowedFd, IntoRawFd, OwnedFd};
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use socket2::{Domain, SockRef, Type};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use super::reactor::with;
+use super::reactor::{now, with};
 use super::socket::Socket;
 
 /// The most that one write copies, which bounds what a peer that does not read can pin.
@@ -110,12 +110,16 @@ impl Stream {
     /// Queues `chunks` behind what is already unsent, without copying them.
     pub fn send(&self, chunks: impl IntoIterator<Item = Bytes>) {
         with(|reactor| {
-            reactor.sockets[self.key()].outbox.extend(chunks);
+            let socket = &mut reactor.sockets[self.key()];
+            if socket.outbox.is_empty() {
+                socket.unsent_since = Some(now());
+            }
+            socket.outbox.extend(chunks);
             reactor.send(self.key());
         });
     }
 
-    /// Like `send`. If `closing`, the bytes wait for the close and share its packet.
+    /// Like `send`. If `closing`, the bytes wait for [`Stream::end_output`] and share its packet.
     pub fn send_with(&self, bytes: Bytes, closing: bool) {
         self.state(|socket| socket.closing = closing);
         self.send([bytes]);
@@ -134,8 +138,9 @@ impl Stream {
         with(|reactor| reactor.read(self.key(), |unread| (0, !unread.is_empty())))
     }
 
-    pub fn is_drained(&self) -> bool {
-        self.state(|socket| socket.outbox.is_empty())
+    /// Since when the kernel has been left something to take.
+    pub fn unsent_since(&self) -> Option<Instant> {
+        self.state(|socket| socket.unsent_since.filter(|_| !socket.outbox.is_empty()))
     }
 
     /// Waits until the kernel has taken everything written.

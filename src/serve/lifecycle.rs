@@ -39,6 +39,7 @@ pub async fn run(
             _ = stop.asked() => return Ok(()),
         }
     }
+    ports.listen()?;
     gateway.enter(Phase::Running);
     if let Some(predecessor) = ports.predecessor.take() {
         takeover::relieve(predecessor);

@@ -87,6 +87,10 @@ fn checked(config: &Config) -> anyhow::Result<(Rules, Vec<usize>)> {
         config.census.window >= Duration::from_secs(1),
         "`census.window` must be at least 1s"
     );
+    ensure!(
+        config.producer.linger < config.producer.delivery_timeout,
+        "`producer.delivery_timeout` must be longer than `producer.linger`"
+    );
     let mut cpus = runtime::allowed_cpus()?;
     let (allowed, cores) = (cpus.len(), config.cores.unwrap_or(cpus.len()));
     ensure!(

@@ -5,7 +5,7 @@ use std::net::{SocketAddr, TcpListener};
 use std::os::unix::net::{UnixListener, UnixStream};
 
 use anyhow::{Context, bail};
-use socket2::{Domain, Socket, Type};
+use socket2::{Domain, SockRef, Socket, Type};
 
 use super::takeover;
 use crate::config::Config;
@@ -39,7 +39,8 @@ impl Ports {
         };
         let address = ports.address()?;
         while ports.data.len() < cores {
-            let socket = listen(address).map_err(|error| explain_bind("listen", address, &error));
+            let socket =
+                bind_shared(address).map_err(|error| explain_bind("listen", address, &error));
             ports.data.push(socket?);
         }
         ports
@@ -50,6 +51,16 @@ impl Ports {
             ports.admin = Some(admin.map_err(|error| explain_bind("admin", config.admin, &error))?);
         }
         Ok(ports)
+    }
+
+    /// Not sooner: during a takeover, a further socket would take connections from the old gateway.
+    pub fn listen(&self) -> anyhow::Result<()> {
+        let address = self.address()?;
+        let listen = |socket| SockRef::from(socket).listen(BACKLOG);
+        self.data
+            .iter()
+            .try_for_each(listen)
+            .map_err(|error| explain_bind("listen", address, &error))
     }
 
     pub fn address(&self) -> io::Result<SocketAddr> {
@@ -71,7 +82,7 @@ impl Ports {
         let claim = takeover::claim(address).map_err(explain)?;
         Ok(Self {
             claim: Some(claim),
-            data: vec![listen(address).map_err(explain)?],
+            data: vec![bind_shared(address).map_err(explain)?],
             admin: None,
             predecessor: None,
         })
@@ -86,11 +97,10 @@ fn bind(address: SocketAddr, shared: bool) -> io::Result<Socket> {
     Ok(socket)
 }
 
-fn listen(address: SocketAddr) -> io::Result<TcpListener> {
+fn bind_shared(address: SocketAddr) -> io::Result<TcpListener> {
     let socket = bind(address, true)?;
     socket.set_nonblocking(true)?;
     // Accepted sockets inherit this.
     socket.set_tcp_nodelay(true)?;
-    socket.listen(BACKLOG)?;
     Ok(socket.into())
 }

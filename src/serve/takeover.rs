@@ -12,7 +12,7 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{self, UnixListener, UnixStream};
 use std::time::Duration;
 
-use anyhow::{bail, ensure};
+use anyhow::{Context, bail, ensure};
 use socket2::{MaybeUninitSlice, MsgHdr, MsgHdrMut, SockRef};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, Interest};
 
@@ -47,7 +47,9 @@ pub fn request(address: SocketAddr) -> anyhow::Result<Option<Ports>> {
     predecessor.set_read_timeout(Some(PATIENCE))?;
     let (mut data, mut admin, mut claim) = (Vec::new(), None, None);
     loop {
-        match receive(&predecessor)? {
+        match receive(&predecessor).context(
+            "it does not answer; if another process is waiting to take over, stop that first",
+        )? {
             (DATA, Some(fd)) => data.push(fd.into()),
             (ADMIN, Some(fd)) => admin = Some(fd.into()),
             (CLAIM, Some(fd)) => claim = Some(fd.into()),

@@ -56,8 +56,8 @@ fn a_request_past_a_size_limit_writes_nothing() {
 }
 
 #[test]
-fn a_declared_length_pins_nothing_and_arrived_bytes_do() {
-    let gateway = dev().set("memory", "8MiB").start();
+fn a_declared_length_pins_nothing_and_unfinished_bodies_at_most_half() {
+    let gateway = dev().set("memory", "13MiB").start();
     let declare = |_| {
         let mut socket = Socket::connect(&gateway.listen);
         assert_eq!(
@@ -130,16 +130,16 @@ fn a_reply_is_charged_until_it_is_read_or_its_time_is_up() {
         .set("limits.reply_time", "1s")
         .set("limits.records", 300_000)
         .start();
+    assert_eq!(gateway.post("/topics/t", ONE_RECORD).status, 200);
     let body = format!("{{\"records\":[{}{{}}]}}", "{},".repeat(299_999));
     let mut socket = Socket::connect(&gateway.listen);
     socket.send(post("/topics/t", &body, ""));
     eventually("it is answered", PATIENCE, || {
-        gateway.metric("requests_total") == 1.0
+        gateway.metric("requests_total") == 2.0
     });
-    eventually("the reader is dropped", PATIENCE, || {
-        gateway.metric("connections") == 0.0
+    eventually("the reply is dropped", PATIENCE, || {
+        gateway.metric("memory_used_bytes") == 0.0
     });
-    assert_eq!(gateway.metric("memory_used_bytes"), 0.0);
     assert!(socket.try_reply().is_err());
 }
 
@@ -178,4 +178,42 @@ fn running_out_of_descriptors_neither_spins_nor_kills() {
     eventually("it serves again", PATIENCE, || {
         exchange(&gateway.listen, &request).is_ok_and(|reply| reply.status == 200)
     });
+}
+
+#[test]
+fn a_small_body_cannot_buy_a_reply_beyond_the_budget() {
+    let gateway = dev().set("memory", "4MiB").start();
+    assert_eq!(gateway.post("/topics/t", ONE_RECORD).status, 200);
+    for record in ["{}", r#"{"value":{"data":1}}"#] {
+        let request = post(
+            "/v3/clusters/c/topics/t/records",
+            &record.repeat(30_000),
+            "",
+        );
+        let reply = exchange(&gateway.listen, request).unwrap();
+        assert!(
+            [413, 429].contains(&reply.status) && reply.body.len() < 200,
+            "{}",
+            reply.head
+        );
+    }
+}
+
+#[test]
+fn white_space_between_streamed_records_is_not_kept() {
+    let gateway = dev().set("memory", "2MiB").start();
+    let mut socket = Socket::connect(&gateway.listen);
+    socket.send(
+        "POST /v3/clusters/c/topics/t/records HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n",
+    );
+    socket.send(format!(
+        "400000\r\n{}\r\n2\r\n{{}}\r\n",
+        "\n".repeat(4 << 20)
+    ));
+    assert!(
+        socket
+            .until("}\r\n")
+            .unwrap()
+            .contains("\"error_code\":200")
+    );
 }

@@ -134,6 +134,26 @@ fn a_wrong_request_is_told_what_is_wrong_and_the_connection_lives_on() {
             400,
             "not valid gzip",
         ),
+        (
+            post("/topics/t", ONE_RECORD, "Sec-Fetch-Site: cross-site\r\n"),
+            403,
+            "other sites",
+        ),
+        (
+            post("/ingest/t", "1", "").replace("application/json", "application/x-ndjon"),
+            415,
+            "x-ndjson",
+        ),
+        (
+            post("/ingest/t", "1", "").replace("application/json", "text/plain charset=utf-8"),
+            415,
+            "text/plain",
+        ),
+        (
+            post("/ingest/t", "a\0\n\0", "").replace("application/json", "text/plain"),
+            400,
+            "utf-16le",
+        ),
         (post("/consumers/group", "{}", ""), 501, "not built yet"),
         (
             post("/topics/t", "", "").replace("POST", "PUT"),
@@ -194,6 +214,11 @@ fn compressed_bodies_inflate_up_to_the_limit() {
         assert_eq!(status(padded((64 << 10) + 1)), 413, "{name}");
         let whole = padded(1000);
         assert_eq!(
+            status([&whole[..], b"more"].concat()),
+            400,
+            "{name} with more behind"
+        );
+        assert_eq!(
             status(whole[..whole.len() - 3].to_vec()),
             400,
             "{name} cut short"
@@ -224,9 +249,28 @@ fn a_v3_body_that_has_ended_gets_its_real_status() {
         );
     }
     assert_eq!(gateway.metric("records_total"), 1.0);
+    let gzipped = CHUNKED.replace("chunked", "gzip, chunked");
+    assert_eq!(
+        exchange(
+            &gateway.listen,
+            format!("POST {path} HTTP/1.1\r\n{gzipped}0\r\n\r\n")
+        )
+        .unwrap()
+        .status,
+        415
+    );
     let chunked = format!(
         "POST {path} HTTP/1.1\r\n{CHUNKED}{:x}\r\n{bad}\r\n0\r\n\r\n",
         bad.len()
     );
     assert_eq!(exchange(&gateway.listen, chunked).unwrap().status, 400);
+}
+
+#[test]
+fn stray_bytes_after_a_closing_request_do_not_cost_it_its_reply() {
+    let gateway = dev().set("producer.linger", "1s").start();
+    let mut socket = Socket::connect(&gateway.listen);
+    socket.send(post(PATH, ONE_RECORD, "Connection: close\r\n"));
+    sleep(Duration::from_millis(300));
+    assert_eq!(socket.send("\r\n").reply().status, 200);
 }

@@ -50,7 +50,7 @@ fn a_declared_charset_is_honoured_and_a_missing_one_is_not_guessed() {
         "UTF-8 (line 2, column 5)",
     );
     assert_refused(
-        post("text/plain; charset=utf-16", b"odd"),
+        post("text/plain; charset=utf-16le", b"odd"),
         400,
         "not valid UTF-16",
     );

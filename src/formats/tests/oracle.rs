@@ -154,7 +154,7 @@ pub fn stream(
             };
             records.extend(stored(&entries.set));
             let results = all_written(entries.set.records.len());
-            let (_, receipts) = entries.receipts("c", "t", Ok(&results));
+            let (_, receipts) = entries.receipts("c", "t", &results);
             let receipts = serde_json::Deserializer::from_slice(&receipts).into_iter::<Value>();
             codes.extend(receipts.map(|receipt| receipt.unwrap()["error_code"].as_u64().unwrap()));
         }

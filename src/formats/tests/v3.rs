@@ -37,7 +37,7 @@ fn a_full_record_and_its_receipt() {
         timestamp_ms: 1_740_823_200_123,
     };
     assert_eq!(stored(&entries.set), [expected]);
-    let (status, receipt) = entries.receipts("c\"1", "t", Ok(&all_written(1)));
+    let (status, receipt) = entries.receipts("c\"1", "t", &all_written(1));
     let expected = json!({
         "error_code": 200, "cluster_id": "c\"1", "topic_name": "t", "partition_id": 0, "offset": 0,
         "timestamp": "2025-03-01T10:00:00.123Z",
@@ -82,7 +82,7 @@ fn a_lone_bad_record_gets_its_own_status() {
             "not built yet",
         ),
     ] {
-        let (status, receipt) = entries(record).receipts("c", "t", Ok(&all_written(0)));
+        let (status, receipt) = entries(record).receipts("c", "t", &all_written(0));
         let receipt = String::from_utf8(receipt).unwrap();
         assert!(
             status == expected && receipt.contains(words),
@@ -128,13 +128,9 @@ fn a_stream_holds_only_what_it_has_not_handed_out() {
 fn the_status_of_several_receipts_is_true_of_them_all() {
     let entries = entries(&format!("{BAD}{GOOD}"));
     let mut results = all_written(1);
-    assert_eq!(entries.receipts("c", "t", Ok(&results)).0, 422);
+    assert_eq!(entries.receipts("c", "t", &results).0, 422);
     results.outcomes[0] = Outcome::Unknown(Cause::Unavailable);
-    assert_eq!(entries.receipts("c", "t", Ok(&results)).0, 504);
-    let (status, receipts) = entries.receipts("c", "t", Err(&Rejection::new(404, 40401, "gone")));
-    assert!(
-        status == 404 && receipts.ends_with(b"\r\n{\"error_code\":40401,\"message\":\"gone\"}\r\n")
-    );
+    assert_eq!(entries.receipts("c", "t", &results).0, 504);
 }
 
 #[test]

@@ -5,8 +5,8 @@ use std::collections::HashSet;
 use bytes::Bytes;
 
 use super::record::{self, Within};
-use super::stream::BOM;
 use super::{Accepted, Entries};
+use crate::formats::BOM;
 use crate::formats::builder::Builder;
 use crate::formats::{Options, Rejection, refuse_key_pointer};
 use crate::records::RecordSet;

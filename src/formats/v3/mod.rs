@@ -24,6 +24,17 @@ impl Entries {
         self.entries.len()
     }
 
+    /// The memory that it holds besides its set.
+    pub fn overhead(&self) -> usize {
+        let text = |entry: &Result<Accepted, Rejection>| match entry {
+            Ok(accepted) => accepted.id.as_deref().map_or(0, str::len),
+            // A formatted message may have twice the room that it needs.
+            Err(rejection) => 2 * rejection.message.len(),
+        };
+        self.entries.capacity() * size_of::<Result<Accepted, Rejection>>()
+            + self.entries.iter().map(text).sum::<usize>()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.entries.is_empty()
     }

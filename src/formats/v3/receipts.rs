@@ -3,25 +3,23 @@
 use super::{Accepted, Entries, Part};
 use crate::formats::builder::Data;
 use crate::formats::reply::{Failure, append, end_list, number, quoted, spilled_to};
-use crate::formats::{Rejection, status};
+use crate::formats::status;
 use crate::outcome::{Cause, Outcome, Results};
 
 impl Entries {
     /// One line for each entry, and the status that is true of them all.
-    /// `results` is an error if the valid records were refused as a whole.
-    pub fn receipts(
-        &self,
-        cluster_id: &str,
-        topic: &str,
-        results: Result<&Results, &Rejection>,
-    ) -> (u16, Vec<u8>) {
-        let writer = results.map(|results| Writer::new(cluster_id, topic, results));
+    pub fn receipts(&self, cluster_id: &str, topic: &str, results: &Results) -> (u16, Vec<u8>) {
+        let writer = Writer::new(cluster_id, topic, results);
         let mut out = Vec::with_capacity(self.len() * 192);
         let mut valid = 0;
         for entry in &self.entries {
-            match (entry, &writer) {
-                (Err(rejection), _) | (Ok(_), &Err(rejection)) => out.extend(rejection.body()),
-                (Ok(accepted), Ok(writer)) => {
+            match entry {
+                Err(rejection) => {
+                    number(r#"{"error_code":"#, rejection.code, &mut out);
+                    append(&[r#","message":"#, &quoted(&rejection.message)], &mut out);
+                    append(&[r#","outcome":"not_written","retriable":false"#], &mut out);
+                }
+                Ok(accepted) => {
                     out.push(b'{');
                     match writer.outcome(valid) {
                         Ok(place) => {
@@ -30,19 +28,17 @@ impl Entries {
                         }
                         Err(failure) => write_failure(failure, &mut out),
                     }
-                    out.push(b'}');
+                    valid += 1;
                 }
             }
-            valid += usize::from(entry.is_ok());
-            append(&["\r\n"], &mut out);
+            append(&["}\r\n"], &mut out);
         }
         let invalid = self.entries.iter().find_map(|entry| entry.as_ref().err());
         let is_unknown = |outcome: &Outcome| matches!(outcome, Outcome::Unknown(_));
-        let status = match (invalid, results) {
-            (Some(rejection), _) if valid == 0 => rejection.status,
-            (_, Err(rejection)) => rejection.status,
-            (Some(_), Ok(results)) if !results.outcomes.iter().any(is_unknown) => 422,
-            (_, Ok(results)) => status(results),
+        let status = match invalid {
+            Some(rejection) if valid == 0 => rejection.status,
+            Some(_) if !results.outcomes.iter().any(is_unknown) => 422,
+            _ => status(results),
         };
         (status, out)
     }

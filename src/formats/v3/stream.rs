@@ -5,11 +5,9 @@ use bytes::Bytes;
 use super::Entries;
 use super::record::{self, Within};
 use crate::formats::builder::Builder;
-use crate::formats::{Options, Rejection, refuse_key_pointer};
+use crate::formats::{BOM, Options, Rejection, refuse_key_pointer};
 use crate::json::{is_space, string};
 use crate::records::RecordSet;
-
-pub const BOM: &[u8] = b"\xEF\xBB\xBF";
 
 /// The brackets of `{"value":{`.
 const ENVELOPE_DEPTH: usize = 2;

@@ -8,7 +8,7 @@ use std::process::{Command, Stdio};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
 use ringgate_testkit::gateway::{Answer, Gateway, PATIENCE};
 use ringgate_testkit::kafka::{Kafka, eventually};
-use ringgate_testkit::raw::{exchange, head};
+use ringgate_testkit::raw::{Socket, exchange, head};
 use serde_json::json;
 
 use super::{BINARY, records, serve};
@@ -138,12 +138,20 @@ fn credentials_open_their_own_topics_at_their_own_rate() {
     .unwrap();
     reload(&gateway, "keeping the old");
     assert_eq!(status(to(&logs).bearer_auth(TOKEN)), 200);
+    let mut stream = Socket::connect(&gateway.listen);
+    stream.send(format!(
+        "POST /v3/clusters/c/topics/{logs}/records HTTP/1.1\r\nAuthorization: Bearer {TOKEN}\r\n\
+         Transfer-Encoding: chunked\r\n\r\n"
+    ));
+    let mut receipt = || stream.send("2\r\n{}\r\n").until("}\r\n").unwrap();
+    assert!(receipt().contains("\"error_code\":200"));
     fs::write(
         &file,
         credential(OTHER_TOKEN, &["shipper", "--topics", "*"]) + &shop,
     )
     .unwrap();
     reload(&gateway, "reloaded");
+    assert!(receipt().contains("\"error_code\":40101"));
     assert_eq!(
         (
             status(to(&logs).bearer_auth(TOKEN)),

@@ -114,8 +114,11 @@ impl RecordSet {
     /// The bytes of a record's key, value and headers.
     #[inline]
     pub fn payload_size(&self, record: &Record) -> usize {
-        let headers = self.headers_of(record).iter();
-        let header_size: usize = headers.map(|h| h.name.size() + h.value.size()).sum();
+        let size = |header: &Header| header.name.size() + header.value.size();
+        let header_size = match record.header_count {
+            0 => 0,
+            _ => self.headers_of(record).iter().map(size).sum(),
+        };
         record.key.size() + record.value.size() + header_size
     }
 

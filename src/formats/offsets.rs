@@ -14,9 +14,10 @@ const ROOM: usize = 80;
 pub fn write(outcomes: &[Outcome], out: &mut Vec<u8>) -> usize {
     let spare = out.spare_capacity_mut();
     let (mut count, mut length) = (0, 0);
-    for outcome in outcomes {
-        let Outcome::Written { partition, offset } = *outcome else {
-            break;
+    while let Some(&Outcome::Written { partition, offset }) = outcomes.get(count) {
+        let successor = |step: usize| Outcome::Written {
+            partition,
+            offset: offset + step as i64,
         };
         let (partition, offset) = (partition as u64, offset as u64);
         let ordinary = partition < EIGHT_DIGITS && offset < EIGHT_DIGITS * EIGHT_DIGITS;
@@ -33,9 +34,24 @@ pub fn write(outcomes: &[Outcome], out: &mut Vec<u8>) -> usize {
             entry.put_number(offset / EIGHT_DIGITS);
             entry.put(&ascii(digits(offset % EIGHT_DIGITS)));
         }
+        let last_digit = entry.length - 1;
         entry.put(br#","error_code":null,"error":null},"#);
-        length += entry.length;
-        count += 1;
+        let size = entry.length;
+        let (first, digit) = (length, (offset % 10) as usize);
+        (count, length) = (count + 1, length + size);
+        // Neighbours in a batch differ in one digit, up to the next multiple of ten.
+        let follow = |step: &usize| outcomes.get(count + step - 1) == Some(&successor(*step));
+        let neighbours = (1..10 - digit).take_while(follow).count();
+        if neighbours == 0 || spare.len() < length + neighbours * size + ROOM {
+            continue;
+        }
+        let model: [_; ROOM] = std::array::from_fn(|at| spare[first..][..ROOM][at]);
+        for digit in digit + 1..=digit + neighbours {
+            let room = &mut spare[length..][..ROOM];
+            room.copy_from_slice(&model);
+            room[last_digit].write(b'0' + digit as u8);
+            (count, length) = (count + 1, length + size);
+        }
     }
     // SAFETY: the entries lie end to end in the spare capacity, and each wrote all its bytes.
     unsafe { out.set_len(out.len() + length) };
@@ -79,4 +95,32 @@ fn digits(number: u64) -> u64 {
 #[inline(always)]
 fn ascii(digits: u64) -> [u8; 8] {
     (digits | u64::from_ne_bytes([b'0'; 8])).to_le_bytes()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn runs_of_offsets_are_spelled_like_single_ones() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..300 {
+            let (mut outcomes, mut expected) = (Vec::new(), String::new());
+            for _ in 0..4 {
+                let partition = random.i32(8..12);
+                let first = (10i64.pow(random.u32(..16)) - random.i64(..=12).rem_euclid(12)).max(0);
+                for offset in first..first + random.i64(1..25) {
+                    outcomes.push(Outcome::Written { partition, offset });
+                    expected += &format!(
+                        r#"{{"partition":{partition},"offset":{offset},"error_code":null,"error":null}},"#
+                    );
+                }
+            }
+            let mut out = Vec::with_capacity(random.usize(..2 * expected.len()));
+            let count = write(&outcomes, &mut out);
+            let expected: String = expected.split_inclusive("},").take(count).collect();
+            assert_eq!(str::from_utf8(&out), Ok(&*expected));
+            assert!(count == outcomes.len() || out.capacity() - out.len() < ROOM);
+        }
+    }
 }

@@ -11,10 +11,11 @@ use super::identity::Stamp;
 use super::ledger::{Entry, Ledger, advanced};
 use super::machine::Common;
 use super::wire::produce::Request;
-use super::wire::record::{self, Content, HEADER_BYTES, Placed, Summary};
-use super::{Compression, Settings, no_later};
+use super::wire::record::{self, Content, HEADER_BYTES, Placed, Small, Summary};
+use super::{Compression, Pick, Settings, no_later};
 use crate::budget::{Account, Charge};
 use crate::outcome::{Cause, Outcome};
+use crate::records::{Record, RecordSet};
 
 /// What a batch spends on remembering whose a record is, in a vector that may be half empty.
 pub const RUN_BYTES: usize = 2 * size_of::<Run>();
@@ -155,6 +156,44 @@ impl Batch {
         summary.latest_timestamp_ms = summary.latest_timestamp_ms.max(timestamp_ms);
         self.bytes += size;
         true
+    }
+
+    /// Adds records for as long as they are small, take the time `now_ms`, and fit both the open
+    /// block and the limits. Returns how many; `push` takes any other, and a batch's first.
+    #[inline(always)]
+    pub fn push_small(
+        &mut self,
+        set: &RecordSet,
+        picks: &[Pick],
+        now_ms: i64,
+        limits: Limits,
+    ) -> usize {
+        let summary = &mut self.summary;
+        if summary.count == 0 {
+            return 0;
+        }
+        let delta = now_ms.wrapping_sub(summary.first_timestamp_ms);
+        let block = self.blocks.open();
+        let spare = block.spare_capacity_mut();
+        let allowed = spare.len().min(limits.bytes.saturating_sub(self.bytes));
+        let room = &mut spare[..allowed];
+        let (mut used, mut count) = (0, summary.count);
+        for pick in picks {
+            let record = &set.records[pick.record as usize];
+            let fits = record.timestamp_ms == Record::NOW && count < limits.records;
+            match Small::new(set, record, delta, count) {
+                Some(small) if fits && small.write(&mut room[used..]) => used += small.size(),
+                _ => break,
+            }
+            count += 1;
+        }
+        // SAFETY: the records lie end to end in the spare capacity, and each wrote all its bytes.
+        unsafe { block.set_len(block.len() + used) };
+        if used > 0 {
+            summary.latest_timestamp_ms = summary.latest_timestamp_ms.max(now_ms);
+        }
+        self.bytes += used;
+        (count - mem::replace(&mut summary.count, count)) as usize
     }
 
     /// Says whose the records just pushed are, and takes over what pays for their `bytes`.

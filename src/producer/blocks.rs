@@ -71,6 +71,11 @@ impl Blocks {
         (self.open.capacity() - self.open.len() >= bytes).then_some(&mut self.open)
     }
 
+    #[inline]
+    pub fn open(&mut self) -> &mut Vec<u8> {
+        &mut self.open
+    }
+
     /// All the bytes so far.
     pub fn close(&mut self) -> &[Bytes] {
         if !self.open.is_empty() {

@@ -171,7 +171,14 @@ impl Partition {
                 continue;
             };
             let (before, mut count) = (batch.bytes, 0);
-            for pick in picks {
+            loop {
+                count += batch.push_small(
+                    arrival.set,
+                    &picks[count..],
+                    arrival.moment.unix_ms,
+                    self.limits,
+                );
+                let Some(pick) = picks.get(count) else { break };
                 let record = &arrival.set.records[pick.record as usize];
                 let timestamp_ms = match record.timestamp_ms {
                     Record::NOW => arrival.moment.unix_ms,

@@ -15,6 +15,7 @@ mod settings;
 mod site;
 mod slots;
 mod status;
+mod warnings;
 mod web;
 
 use tokio::signal::unix::{SignalKind, signal};

@@ -9,22 +9,20 @@ use std::time::{Duration, Instant};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use super::Settings;
 use super::balancer::Balancers;
 use super::etcd::Session;
 use super::leadership::{Campaign, Leadership};
 use super::meter::{Figures, Meter};
 use super::policy::{Observation, Policy};
-use super::roster::{Answer, Order, Roster, State};
+use super::roster::{Order, Roster, State};
 use super::site::Site;
 use super::slots::Slot;
 use super::status::{Gateway, Role, Status};
+use super::{Settings, warnings};
 use crate::config::{Config, Source};
 
 /// How often the empty slots of other hosts are searched for gateways.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(30);
-/// Below this rate, a count of one may well be one producer.
-const SUSPICIOUS_REQUEST_RATE: f64 = 100.0;
 
 pub struct Agent {
     settings: Settings,
@@ -132,7 +130,12 @@ impl Agent {
                 self.update_balancers(&lead, warnings).await?;
             }
         }
-        self.warn(&seen, warnings);
+        warnings.extend(warnings::about_the_count(
+            &self.meter.total(),
+            seen.producers,
+            self.balancers.count(),
+        ));
+        warnings.extend(warnings::about_gateways(&self.roster));
         self.publish(&seen, &readings);
         Ok(())
     }
@@ -263,28 +266,6 @@ impl Agent {
         let adopted = in_use.try_for_each(|slot| self.site.adopt(slot));
         self.routed = all_answered.then_some(routed);
         adopted
-    }
-
-    fn warn(&self, seen: &Observation, warnings: &mut Vec<String>) {
-        let total = self.meter.total();
-        let unforwarded = total.counted_as_proxy_per_second > total.requests_per_second / 2.0;
-        let one_each = (1..=self.balancers.count() as u64).contains(&seen.producers);
-        if unforwarded || one_each && total.requests_per_second >= SUSPICIOUS_REQUEST_RATE {
-            warnings.push(
-                "all producers seem to be the balancer: have them send X-Producer-Id, or have it \
-                 send X-Forwarded-For and list it in `http.trusted_proxies`"
-                    .into(),
-            );
-        }
-        for member in self
-            .roster
-            .members()
-            .filter(|one| one.state != State::Stopping)
-        {
-            if let Answer::Silent(why) = &member.answer {
-                warnings.push(format!("{} gives no report: {why}", member.slot.name));
-            }
-        }
     }
 
     fn publish(&mut self, seen: &Observation, readings: &Readings) {

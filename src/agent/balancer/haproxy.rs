@@ -42,6 +42,10 @@ impl HaProxy {
             is_identifier(backend),
             "`agent.haproxy.backend` is {backend:?}, which cannot name a backend"
         );
+        ensure!(
+            socket.starts_with('/') || socket.contains(':'),
+            "`agent.haproxy.sockets` has {socket:?}, which is neither an absolute path nor `host:port`"
+        );
         Ok(Self {
             socket: socket.into(),
             backend: backend.into(),

@@ -106,6 +106,10 @@ impl Roster {
             && serving.all(|one| one.health().is_some_and(|health| health.ready))
     }
 
+    pub fn has_failed_starts(&self) -> bool {
+        !self.resting.is_empty()
+    }
+
     pub fn take_events(&mut self) -> Vec<Event> {
         std::mem::take(&mut self.events)
     }

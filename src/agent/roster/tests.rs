@@ -142,6 +142,7 @@ fn a_dead_gateway_is_replaced_in_its_slot_and_a_failed_start_in_the_next() {
     world.processes.remove(&0);
     world.pass(1, 2);
     world.expect(&[1, 2], &[1]);
+    assert!(world.roster.has_failed_starts());
 }
 
 #[test]

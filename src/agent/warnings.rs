@@ -1,0 +1,50 @@
+//! What an operator should look into.
+
+use super::meter::Figures;
+use super::roster::{Answer, Roster, State};
+
+/// Below this rate, a count of one may well be one producer.
+const SUSPICIOUS_REQUEST_RATE: f64 = 100.0;
+
+pub fn about_the_count(total: &Figures, producers: u64, balancers: usize) -> Option<String> {
+    let unforwarded = total.counted_as_proxy_per_second > total.requests_per_second / 2.0;
+    let one_each = (1..=balancers as u64).contains(&producers);
+    (unforwarded || one_each && total.requests_per_second >= SUSPICIOUS_REQUEST_RATE).then(|| {
+        "all producers seem to be the balancer: have them send X-Producer-Id, or have it send \
+         X-Forwarded-For and list it in `http.trusted_proxies`"
+            .into()
+    })
+}
+
+pub fn about_gateways(roster: &Roster) -> Vec<String> {
+    let silences = roster.members().filter_map(|member| {
+        let why = match (&member.answer, member.state) {
+            (_, State::Stopping) => return None,
+            (Answer::Silent(why), _) => why,
+            (Answer::Refused, State::Lost) => "nothing listens on its admin port",
+            _ => return None,
+        };
+        Some(format!("{} gives no report: {why}", member.slot.name))
+    });
+    let failed = roster.has_failed_starts();
+    let failed = failed.then(|| "gateways have failed to start: the events say which".into());
+    failed.into_iter().chain(silences).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn much_traffic_from_as_many_producers_as_balancers_is_suspect() {
+        let warns = |requests_per_second, producers| {
+            let total = Figures {
+                requests_per_second,
+                ..Figures::default()
+            };
+            about_the_count(&total, producers, 2).is_some()
+        };
+        assert!(warns(500.0, 2));
+        assert!(!warns(5.0, 2) && !warns(500.0, 3) && !warns(0.0, 0));
+    }
+}

@@ -3,15 +3,19 @@
 use std::fs;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
-use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use ringgate_testkit::kafka::{Kafka, eventually};
+use rskafka::chrono::DateTime;
+use rskafka::client::ClientBuilder;
+use rskafka::client::partition::{Compression, UnknownTopicHandling};
+use rskafka::record::Record;
 
 use super::load::post;
 use super::rig::{Fleet, PATIENCE, connections_to, each};
 
 const PRODUCERS: usize = 2_000;
+const PARTITIONS: i32 = 8;
 const RECORDS_PER_SECOND: u32 = 1_000;
 const WARM_UP: Duration = Duration::from_secs(20);
 const MEASURED: Duration = Duration::from_secs(30);
@@ -93,31 +97,44 @@ fn value(number: usize) -> String {
 #[ignore = "a measurement of two minutes"]
 fn cost_to_the_broker_of_direct_producers_and_of_gateways() {
     ringgate::runtime::raise_descriptor_limit();
-    {
-        let kafka = Kafka::private(1);
-        let topic = kafka.topic("direct", 8);
-        let mut config = kafka.client_config();
-        config
-            .set("enable.idempotence", "true")
-            .set("log_level", "0");
-        let producers: Vec<BaseProducer> =
-            (0..PRODUCERS).map(|_| config.create().unwrap()).collect();
-        measure_broker("direct", &kafka, &topic, |number| {
-            let (producer, value) = (&producers[number % PRODUCERS], value(number));
-            producer
-                .send(BaseRecord::<(), _>::to(&topic).payload(&value))
-                .unwrap();
-            producer.poll(Duration::ZERO);
-        });
-        // One at a time, closing takes minutes.
-        thread::scope(|scope| {
-            for producer in producers {
-                scope.spawn(move || producer.flush(PATIENCE).unwrap());
-            }
-        });
-    }
+    measure_direct_producers();
+    measure_gateways();
+}
+
+/// rskafka, because librdkafka's threads, several a producer, swamp a small machine.
+fn measure_direct_producers() {
     let kafka = Kafka::private(1);
-    let topic = kafka.topic("gateways", 8);
+    let topic = kafka.topic("direct", PARTITIONS);
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let connect = async |number: usize| {
+        let client = ClientBuilder::new(vec![kafka.brokers()])
+            .build()
+            .await
+            .unwrap();
+        let partition = number as i32 % PARTITIONS;
+        let writer = client.partition_client(&topic, partition, UnknownTopicHandling::Retry);
+        writer.await.unwrap()
+    };
+    let producers: Vec<_> = (0..PRODUCERS)
+        .map(|number| runtime.block_on(connect(number)))
+        .collect();
+    measure_broker("direct", &kafka, &topic, |number| {
+        let now = UNIX_EPOCH.elapsed().unwrap().as_millis() as i64;
+        let record = Record {
+            key: None,
+            value: Some(value(number).into()),
+            headers: Default::default(),
+            timestamp: DateTime::from_timestamp_millis(now).unwrap(),
+        };
+        let written =
+            producers[number % PRODUCERS].produce(vec![record], Compression::NoCompression);
+        runtime.block_on(written).unwrap();
+    });
+}
+
+fn measure_gateways() {
+    let kafka = Kafka::private(1);
+    let topic = kafka.topic("gateways", PARTITIONS);
     let fleet = Fleet::new();
     fleet.configure(&kafka.brokers(), "agent.scale = { min = 2, max = 2 }");
     let agent = fleet.agent(&[], &[]);

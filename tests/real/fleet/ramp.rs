@@ -20,15 +20,18 @@ const SETTINGS: &str = "
     producer.request_timeout = '2s'
     http.trusted_proxies = '127.0.0.1'
     agent.interval = '250ms'
-    agent.scale.producers_per_gateway = 400
+    agent.scale.producers_per_gateway = 300
     agent.scale.min = 2
     agent.scale.max = 4
-    agent.scale.grow_above = 1200
-    agent.scale.shrink_below = 1000
+    agent.scale.grow_above = 900
+    agent.scale.shrink_below = 800
     agent.scale.shrink_after = '2s'
     agent.scale.shrink_every = '500ms'
     agent.scale.busy_above = 1.0
 ";
+
+/// For the agents of the surge: a stalled machine would thin the count, and rightly shrink the fleet.
+const NO_SHRINKING: [(&str, &str); 1] = [("RINGGATE_AGENT_SCALE_SHRINK_AFTER", "1h")];
 
 /// Longer than the window and `shrink_after` together: a fleet that could shrink would have.
 const OUTAGE: Duration = Duration::from_secs(9);
@@ -61,7 +64,7 @@ fn ramp(kind: Kind) {
         })
     };
 
-    let first = fleet.agent(&[], &[]);
+    let first = fleet.agent(&[], &NO_SHRINKING);
     agree(&first, SMALL);
     check_the_way_in(kind, &balancer, &kafka, &first);
 
@@ -85,7 +88,7 @@ fn ramp(kind: Kind) {
     assert_eq!(balancer.members(), each::<String>(&grown, "listen"));
     load.wait_for_count(load.count() + 200);
 
-    let mut agents = vec![fleet.agent(&[], &[]), fleet.agent(&[], &[])];
+    let mut agents = Vec::from([(); 2].map(|()| fleet.agent(&[], &NO_SHRINKING)));
     let leader = take_leader(&mut agents);
     assert_eq!(
         each::<u32>(&agree(&leader, LARGE), "pid"),
@@ -114,6 +117,11 @@ fn ramp(kind: Kind) {
     let before_freeze = Instant::now();
     kafka.broker(1).freeze();
     load.set_producers(500);
+    agent.until("no gateway can write", |status| {
+        each::<bool>(status, "ready") == [false; LARGE]
+    });
+    drop(agent);
+    let agent = fleet.agent(&[], &[]);
     outlast_the_outage(&agent, &balancer);
     kafka.broker(1).thaw();
     agent.until("every gateway can write again", |status| {
@@ -171,13 +179,13 @@ fn take_leader(agents: &mut Vec<Agent>) -> Agent {
 
 fn outlast_the_outage(agent: &Agent, balancer: &Balancer) {
     let status = agent.until("the outage is seen", |status| {
-        status["kafka_unreachable"] == true
+        status["cause"] == "kafka_unreachable"
     });
     let (gateways, began) = (each::<String>(&status, "listen"), Instant::now());
-    assert!(gateways.len() > SMALL);
+    assert_eq!(gateways.len(), LARGE);
     agent.until("the count has fallen", |status| {
         assert_eq!(each::<String>(status, "listen"), gateways);
-        began.elapsed() > OUTAGE && status["producers"].as_u64().unwrap() < 1000
+        began.elapsed() > OUTAGE && status["producers"].as_u64().unwrap() < 800
     });
     assert_eq!(balancer.members(), gateways);
 }

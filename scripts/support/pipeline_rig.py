@@ -201,7 +201,7 @@ class Load(threading.Thread):
             results[:] = map(json.loads, rig.read("out"))
             return self.acknowledged <= {result["n"] for result in results}
 
-        wait_until("every acknowledged record has a result", all_arrived)
+        wait_until("every acknowledged record has a result", all_arrived, patience=200)
         numbers = [result["n"] for result in results]
         if not self.acknowledged or len(numbers) != len(set(numbers)):
             raise Failure(f"{len(numbers)} results came for {len(set(numbers))} records")

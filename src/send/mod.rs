@@ -57,7 +57,7 @@ pub struct Args {
     /// The PEM private key of --certificate
     #[arg(long, value_name = "FILE", requires = "certificate")]
     certificate_key: Option<PathBuf>,
-    /// Give up on a record that is not delivered in this time
+    /// Give up when records are waiting and none has been written for this long
     #[arg(long, value_name = "TIME", default_value = "2m", value_parser = <Duration as Setting>::parse)]
     timeout: Duration,
     /// The name by which gateways count this producer [default: random]
@@ -77,7 +77,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let inputs = inputs.collect::<anyhow::Result<Vec<_>>>()?;
     let client = Arc::new(Client::new(client_config(&args)?)?);
     let reader = Reader::new(client.clone(), args.topic, args.format, args.key.as_deref())?;
-    watch::run(&client, reader, inputs, args.quiet)
+    watch::run(&client, reader, inputs, args.timeout, args.quiet)
 }
 
 fn client_config(args: &Args) -> anyhow::Result<Config> {
@@ -86,7 +86,8 @@ fn client_config(args: &Args) -> anyhow::Result<Config> {
         args.timeout >= Duration::from_secs(1),
         "--timeout must be at least 1s"
     );
-    config.delivery_timeout = args.timeout;
+    // Behind a slow gateway a record may queue for any time, so `watch` applies --timeout instead.
+    config.delivery_timeout = Duration::MAX;
     config.wait_when_full = Duration::MAX;
     config.queue_bytes = QUEUE_BYTES;
     config.queue_records = QUEUE_RECORDS;

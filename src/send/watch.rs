@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::anyhow;
 use indicatif::{HumanCount, ProgressBar, ProgressStyle};
-use ringgate_client::{Client, Delivery, Failure, Report, Written};
+use ringgate_client::{Cause, Client, Delivery, Failure, Report, Written};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::QUEUE_RECORDS;
@@ -23,7 +23,13 @@ const GRACE: Duration = Duration::from_secs(5);
 const PATIENCE: Duration = Duration::from_secs(3);
 const NOTICE_INTERVAL: Duration = Duration::from_secs(30);
 
-pub fn run(client: &Client, reader: Reader, inputs: Vec<Input>, quiet: bool) -> anyhow::Result<()> {
+pub fn run(
+    client: &Client,
+    reader: Reader,
+    inputs: Vec<Input>,
+    timeout: Duration,
+    quiet: bool,
+) -> anyhow::Result<()> {
     let started = Instant::now();
     let topic = reader.topic.clone();
     let (sender, events) = mpsc::sync_channel(QUEUE_RECORDS);
@@ -32,6 +38,7 @@ pub fn run(client: &Client, reader: Reader, inputs: Vec<Input>, quiet: bool) -> 
         progress: progress_bar(&inputs, quiet)?,
         inputs: inputs.clone(),
         interrupted: catch_signals()?,
+        timeout,
         quiet,
         next_tick: started,
         next_notice: started,
@@ -58,6 +65,8 @@ struct Watch<'a> {
     inputs: Vec<Input>,
     progress: ProgressBar,
     interrupted: Arc<AtomicBool>,
+    /// The longest time without a written record, while some are waiting.
+    timeout: Duration,
     quiet: bool,
     next_tick: Instant,
     next_notice: Instant,
@@ -92,21 +101,38 @@ impl Watch<'_> {
     }
 
     fn wait(&mut self, mut delivery: Delivery) -> Result<Written, Failure> {
-        let mut waited = Duration::ZERO;
+        let (mut waited, mut stalled, mut written) = (Duration::ZERO, Duration::ZERO, 0);
         loop {
             if let Some(result) = delivery.wait_for(TICK) {
                 return result;
             }
             self.tick();
+            let report = self.client.report();
+            if report.written > written {
+                (written, stalled) = (report.written, Duration::ZERO);
+            }
             waited += TICK;
+            stalled += TICK;
+            let reason = report.last_error.as_deref().unwrap_or("no answer yet");
+            if stalled >= self.timeout {
+                return self.give_up(delivery, reason);
+            }
             if waited >= PATIENCE && Instant::now() >= self.next_notice && !self.quiet {
                 self.next_notice = Instant::now() + NOTICE_INTERVAL;
-                let reason = self.client.report().last_error;
-                let reason = reason.as_deref().unwrap_or("no answer yet");
                 let notice = || writeln!(io::stderr(), "ringgate: still trying: {reason}");
                 let _ = self.progress.suspend(notice);
             }
         }
+    }
+
+    fn give_up(&self, delivery: Delivery, reason: &str) -> Result<Written, Failure> {
+        self.client.close(Duration::ZERO);
+        delivery.wait().map_err(|mut failure| {
+            if failure.cause == Cause::Closed {
+                failure.message = format!("no progress for {:?}: {reason}", self.timeout).into();
+            }
+            failure
+        })
     }
 
     /// Redraws. After a signal, closes the client and returns its last report.

@@ -110,6 +110,24 @@ fn the_first_line_that_was_not_delivered_is_named() {
     freeze(&gateway);
     let (_, error) = failing(start(send(&url, &[&topic, "--timeout", "2s"]), "a\n"));
     assert!(error.contains("line 1 of standard input was not delivered: perhaps written"));
+    assert!(error.contains("no progress for 2s"), "{error}");
+}
+
+#[test]
+fn a_slow_gateway_is_waited_for_as_long_as_it_writes() {
+    let kafka = Kafka::shared();
+    let topic = kafka.topic("send", 1);
+    let secrets = Secrets::new(&["--records-per-second", "1"]);
+    let credentials = secrets.path("credentials.toml");
+    let settings = [("auth", "credentials"), ("credentials", &credentials)];
+    let gateway = gateway(&kafka, &settings);
+    // No two fit in a batch, so the last one queues for longer than the timeout.
+    let input = format!("{}\n", "a".repeat(530_000)).repeat(15);
+    let mut command = send(&gateway.url(""), &[&topic, "--timeout", "10s"]);
+    command.env("RINGGATE_TOKEN", TOKEN);
+    let output = start(command, &input).wait_with_output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    assert_eq!(kafka.end_offsets(&topic), [15]);
 }
 
 #[test]

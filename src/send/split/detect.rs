@@ -8,7 +8,7 @@ use serde::de::IgnoredAny;
 use super::{BOM, Format};
 use crate::send::input::Stream;
 
-const LOOKAHEAD: usize = 1 << 20;
+pub const LOOKAHEAD: usize = 1 << 20;
 /// zstd, xz, zip and bzip2, which would otherwise pass for lines of text.
 const ARCHIVES: [&[u8]; 4] = [b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"PK\x03\x04", b"BZh91AY"];
 
@@ -47,7 +47,9 @@ pub fn layout(
     let text = head.trim_ascii_start();
     let line = text.split(|&byte| byte == line_end).next().unwrap_or(text);
     let parsed = serde_json::from_slice::<IgnoredAny>(line);
-    let is_unfinished = parsed.as_ref().is_err_and(|error| error.is_eof());
+    // serde_json calls a number that the lookahead cuts short, such as `1.`, invalid.
+    let is_cut = head.len() + BOM.len() >= LOOKAHEAD && line.len() == text.len();
+    let is_unfinished = is_cut || parsed.as_ref().is_err_and(|error| error.is_eof());
     let format = match line {
         _ if matches!(extension, "ndjson" | "jsonl") => Format::Ndjson,
         [b'[', ..] if parsed.is_ok() => {

@@ -108,6 +108,16 @@ fn damage_is_named_with_its_line() {
 }
 
 #[test]
+fn a_long_array_comes_apart_wherever_the_lookahead_ends() {
+    let tail = "-1.5e+3]";
+    for seen in 1..tail.len() {
+        let input = format!("[0,{}{tail}", " ".repeat(detect::LOOKAHEAD - 3 - seen));
+        let found = cut(Cursor::new(input), "-", 1 << 16);
+        assert!(found == ["1:0", "1:-1.5e+3"], "{}", &tail[..seen]);
+    }
+}
+
+#[test]
 fn an_endless_line_is_refused() {
     let found = cut(b"a\n".chain(io::repeat(b'b')), "-", 1 << 16);
     assert_eq!(found, ["1:a".to_owned(), format!("2!{TOO_LARGE}")]);

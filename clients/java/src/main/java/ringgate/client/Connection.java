@@ -9,6 +9,7 @@ import java.io.EOFException;
 import java.io.IOException;
 import java.io.InputStream;
 import java.io.OutputStream;
+import java.net.InetAddress;
 import java.net.InetSocketAddress;
 import java.net.ProtocolException;
 import java.net.Proxy;
@@ -44,15 +45,16 @@ final class Connection {
     private OutputStream out;
     private long idleSince;
 
-    void openIfNew(URI url, Config config) throws IOException {
-        if (in != null) {
-            return;
-        }
+    boolean isNew() {
+        return in == null;
+    }
+
+    void open(URI url, InetAddress address, Config config) throws IOException {
         boolean secure = url.getScheme().equalsIgnoreCase("https");
         int port = url.getPort() >= 0 ? url.getPort() : secure ? 443 : 80;
         int timeout = (int) Math.min(Integer.MAX_VALUE, TimeUnit.NANOSECONDS.toMillis(config.connectTimeoutNanos) + 1);
         socket.setTcpNoDelay(true);
-        socket.connect(new InetSocketAddress(url.getHost(), port), timeout);
+        socket.connect(new InetSocketAddress(address, port), timeout);
         Socket stream = socket;
         if (secure) {
             var factory = config.tls == null ? SSLSocketFactory.getDefault() : config.tls.getSocketFactory();

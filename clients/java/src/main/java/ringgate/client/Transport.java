@@ -1,6 +1,7 @@
 package ringgate.client;
 
 import java.io.IOException;
+import java.net.InetAddress;
 import java.net.URI;
 import java.util.Deque;
 import java.util.List;
@@ -23,6 +24,9 @@ final class Transport {
         final URI url;
         final Deque<Connection> idle = new ConcurrentLinkedDeque<>();
         volatile long avoidUntil;
+
+        /** Which of the host's addresses to connect to. */
+        volatile int address;
 
         Gateway(URI url) {
             this.url = url;
@@ -83,7 +87,9 @@ final class Transport {
         try {
             deadline = deadlines.schedule(connection::abort, config.requestTimeoutNanos, TimeUnit.NANOSECONDS);
             Body body = new Body(entries, config.compress, origin);
-            connection.openIfNew(gateway.url, config);
+            if (connection.isNew()) {
+                connect(connection, gateway);
+            }
             sent = true;
             Connection.Response response = connection.exchange(head(gateway.url, topic, body), body);
             keep = config.keepAlive && response.reusable();
@@ -98,6 +104,18 @@ final class Transport {
             } else {
                 discard(connection);
             }
+        }
+    }
+
+    /** After a failure, the next attempt takes the host's next address. */
+    private void connect(Connection connection, Gateway gateway) throws IOException {
+        InetAddress[] addresses = InetAddress.getAllByName(gateway.url.getHost());
+        int index = gateway.address % addresses.length;
+        try {
+            connection.open(gateway.url, addresses[index], config);
+        } catch (IOException unreachable) {
+            gateway.address = index + 1;
+            throw unreachable;
         }
     }
 

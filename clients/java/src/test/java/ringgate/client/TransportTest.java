@@ -10,6 +10,7 @@ import java.io.OutputStream;
 import java.net.InetAddress;
 import java.net.InetSocketAddress;
 import java.net.ServerSocket;
+import java.net.Socket;
 import java.time.Duration;
 import java.util.concurrent.CompletionException;
 import org.junit.jupiter.api.Test;
@@ -51,6 +52,29 @@ class TransportTest {
                 Failure failure = (Failure) assertThrows(CompletionException.class, delivery::join).getCause();
                 assertEquals(Cause.UNCONFIRMED, failure.kind());
             }
+        }
+    }
+
+    @Test
+    void aNamesSecondAddressIsTriedWhenItsFirstIsDown() throws IOException {
+        HttpServer server = HttpServer.create(ANY_PORT, 0);
+        server.createContext("/topics/t", exchange -> {
+            exchange.getRequestBody().readAllBytes();
+            exchange.sendResponseHeaders(200, 0);
+            try (OutputStream out = exchange.getResponseBody()) {
+                out.write("{\"offsets\":[{\"partition\":3,\"offset\":7}]}".getBytes(UTF_8));
+            }
+        });
+        server.start();
+        int port = server.getAddress().getPort();
+        Config config = new Config("http://gateways.test:" + port).deliveryTimeout(Duration.ofSeconds(60));
+        try (Socket notListening = new Socket();
+                Client client = new Client(config)) {
+            notListening.bind(new InetSocketAddress("127.0.0.2", port));
+            assertEquals(new Written(3, 7, null), client.send("t", null, Value.NULL).join());
+            assertEquals(1, client.report().resent());
+        } finally {
+            server.stop(0);
         }
     }
 

@@ -57,8 +57,13 @@ impl Value {
         is_json: false,
     };
 
-    /// One JSON document in UTF-8. `send` refuses it if it is malformed.
+    /// One JSON document in UTF-8. `send` refuses it if it is malformed. As everywhere in ringgate,
+    /// `null` is a Kafka null.
     pub fn json(json: impl Into<Vec<u8>>) -> Self {
+        let json = json.into();
+        if json.trim_ascii() == b"null" {
+            return Self::NULL;
+        }
         Self {
             is_json: true,
             ..Self::bytes(json)
@@ -141,14 +146,12 @@ impl Record {
     }
 }
 
-/// Inside a JSON body, a value would lose the space around it, `null` would be a Kafka null, and
-/// deep nesting might fail the request. Such values travel as text.
+/// Inside a JSON body, a value would lose the space around it, and deep nesting might fail the
+/// request. Such values travel as text.
 fn json_format(json: &str) -> Result<Format, String> {
     serde_json::from_str::<IgnoredAny>(json).map_err(|error| format!("invalid JSON: {error}"))?;
     let brackets = json.bytes().filter(|byte| matches!(byte, b'[' | b'{'));
-    let plain = json.trim_ascii().len() == json.len()
-        && json != "null"
-        && brackets.count() <= MOST_BRACKETS;
+    let plain = json.trim_ascii().len() == json.len() && brackets.count() <= MOST_BRACKETS;
     Ok(if plain { Format::Json } else { Format::Text })
 }
 
@@ -175,7 +178,8 @@ mod tests {
     fn json_travels_as_text_where_a_json_body_would_change_it() {
         let deep = "[".repeat(5000) + &"]".repeat(5000);
         assert_eq!(format("k", Value::json("{ \"a\": 1 }")), Ok(Format::Json));
-        for json in ["null", " 1", "1\n", &deep] {
+        assert_eq!(Value::json(" null\n"), Value::NULL);
+        for json in [" 1", "1\n", &deep] {
             assert_eq!(format("k", Value::json(json)), Ok(Format::Text));
         }
         assert_eq!(format(vec![0xff], Value::json("1")), Ok(Format::Binary));

@@ -60,7 +60,8 @@ fn records_are_stored_byte_for_byte(language: Language) {
         };
         let (stored, index) = (&stored[offset as usize], index % records.len());
         assert_eq!(stored.key.as_deref(), records[index].0.bytes());
-        assert_eq!(stored.value.as_deref(), records[index].1.bytes());
+        let value = records[index].1.bytes().filter(|value| *value != b"null");
+        assert_eq!(stored.value.as_deref(), value);
         let sent = headers[..index % 4].iter();
         let sent = sent.map(|(name, value)| (name.to_string(), Some(value.to_vec())));
         assert_eq!(stored.headers, Vec::from_iter(sent));

@@ -51,7 +51,7 @@ fn files_of_every_kind_arrive_in_order_and_unchanged() {
     let folder = tempfile::tempdir().unwrap();
     let files = [
         ("a.gz", gzip.finish().unwrap()),
-        ("b", "\u{feff}[\r\n null,\r\n \"\\u00e9\"\r\n]\r\n".into()),
+        ("b", "\u{feff}[\r\n true,\r\n \"\\u00e9\"\r\n]\r\n".into()),
         ("c", " [INFO] \"up\" \r\n\r\nlast".into()),
         ("empty", Vec::new()),
     ];
@@ -63,7 +63,7 @@ fn files_of_every_kind_arrive_in_order_and_unchanged() {
 
     let summary = output_of(&mut command);
     assert!(summary.starts_with("wrote 60,004 records to "), "{summary}");
-    let rest = ["null", "\"\\u00e9\"", " [INFO] \"up\" ", "last"].map(String::from);
+    let rest = ["true", "\"\\u00e9\"", " [INFO] \"up\" ", "last"].map(String::from);
     assert!(values(&kafka, &topic) == [&many[..], &rest].concat());
 }
 

@@ -21,10 +21,10 @@ public final class Value {
     /**
      * {@return a JSON value}
      *
-     * @param json one document; {@code send} refuses it if it is malformed
+     * @param json one document, of which {@code null} is a Kafka null; {@code send} refuses it if it is malformed
      */
     public static Value json(String json) {
-        return new Value(json.getBytes(UTF_8), Format.JSON);
+        return json.trim().equals("null") ? NULL : new Value(json.getBytes(UTF_8), Format.JSON);
     }
 
     /**
@@ -47,7 +47,7 @@ public final class Value {
 
     /**
      * The cheapest format that stores this unchanged. Inside a JSON body, a value would lose the
-     * space around it, {@code null} would be a Kafka null, and deep nesting might fail the request.
+     * space around it, and deep nesting might fail the request.
      */
     Format format() throws Json.Malformed {
         if (declared != Format.JSON || bytes == null) {
@@ -57,6 +57,6 @@ public final class Value {
         int depth = json.skip();
         json.end();
         boolean padded = Json.isSpace(bytes[0]) || Json.isSpace(bytes[bytes.length - 1]);
-        return padded || bytes[0] == 'n' || depth > DEEPEST_EMBEDDED ? Format.TEXT : Format.JSON;
+        return padded || depth > DEEPEST_EMBEDDED ? Format.TEXT : Format.JSON;
     }
 }

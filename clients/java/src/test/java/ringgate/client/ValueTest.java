@@ -16,7 +16,8 @@ class ValueTest {
 
     @Test
     void jsonTravelsAsTextWhereAJsonBodyWouldChangeIt() throws Json.Malformed {
-        for (String json : new String[] {"null", " 1", "1\n", "[".repeat(100_000) + "]".repeat(100_000)}) {
+        assertEquals(Value.NULL, Value.json(" null\n"));
+        for (String json : new String[] {" 1", "1\n", "[".repeat(100_000) + "]".repeat(100_000)}) {
             assertEquals(Format.TEXT, Value.json(json).format());
         }
     }

@@ -213,7 +213,7 @@ impl Producer {
 
     fn read_id(&mut self, body: &[u8], now: Instant) -> Result<(), Fault> {
         match self.common.identity.read(body)? {
-            0 => {
+            0 if self.common.identity.first().is_some() => {
                 let search = &mut self.id_search;
                 (search.asking, search.failures, search.ever_found) = (false, 0, true);
                 self.regroup(now);

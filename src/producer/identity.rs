@@ -3,9 +3,14 @@
 //! A broker takes a batch with a stamp that it has seen for a repeat, whatever it holds. So no stamp
 //! may be used twice in a partition: numbering starts only in an epoch that is new to it.
 
+use std::collections::VecDeque;
+
 use bytes::{BufMut, Bytes, BytesMut};
 
+use super::planted::Bug;
 use super::wire::{Malformed, Reader, put_null_string};
+
+const REMEMBERED_IDS: usize = 1024;
 
 /// How a batch is numbered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,6 +32,9 @@ impl Stamp {
 pub struct Identity {
     /// Where a partition starts. `None` until Kafka has given an id.
     first: Option<Stamp>,
+    /// The latest ids. A cluster that replaces another gives them out again, and may already hold
+    /// batches that we numbered with them before we knew.
+    given: VecDeque<i64>,
 }
 
 impl Identity {
@@ -37,12 +45,15 @@ impl Identity {
         body.freeze()
     }
 
-    /// Takes the id from a reply, and returns the reply's error code.
+    /// Takes the id from a reply, unless we have had it before. Returns the reply's error code.
     pub fn read(&mut self, body: &[u8]) -> Result<i16, Malformed> {
         let mut reply = Reader(body);
         let (_throttle, error) = (reply.i32()?, reply.i16()?);
         match (error, reply.i64()?, reply.i16()?) {
+            (0, id, _) if self.given.contains(&id) && !Bug::ReuseId.is_planted() => {}
             (0, id @ 0.., epoch @ 0..) => {
+                self.given.truncate(REMEMBERED_IDS - 1);
+                self.given.push_front(id);
                 self.first = Some(Stamp {
                     id,
                     epoch,
@@ -72,6 +83,10 @@ impl Identity {
     pub fn retire_id(&mut self, used: Stamp) {
         self.first.take_if(|first| first.id == used.id);
     }
+
+    pub fn leave_cluster(&mut self) {
+        self.first = None;
+    }
 }
 
 #[cfg(test)]
@@ -86,7 +101,10 @@ mod tests {
             sequence: i32::MAX - 1,
         };
         assert_eq!(stamp.after(5).sequence, 3);
-        let mut identity = Identity { first: Some(stamp) };
+        let mut identity = Identity {
+            first: Some(stamp),
+            ..Default::default()
+        };
         identity.retire_epoch(stamp);
         identity.retire_epoch(stamp);
         let last = identity.first().unwrap();

@@ -90,6 +90,10 @@ impl Partition {
 
     /// Makes the oldest batch fit to send. `None` if there is none, or no producer id for it yet.
     pub fn prepare(&mut self, common: &mut Common, now: Instant) -> Option<&Batch> {
+        if self.batches.front()?.numbered.is_some() && self.next.is_none() {
+            // It was numbered for another cluster.
+            self.start_over(common, self.limits, &[], Cause::ProducerReset);
+        }
         let head = self.batches.front()?;
         if head.doubt != Doubt::None {
             let maybe_forgotten = head.is_forgettable(&common.settings, now);

@@ -19,6 +19,8 @@ pub enum Bug {
     RepeatForgotten,
     /// Gives up on buffered records whose outcome cannot be learned.
     DropBuffered,
+    /// Takes from a new cluster the producer id that it had from the old one.
+    ReuseId,
 }
 
 #[cfg(test)]

@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 
 use super::batch::Batch;
 use super::cluster::Stall;
-use super::identity::Identity;
 use super::lane::Lane;
 use super::ledger::Entry;
 use super::machine::{Held, Producer};
@@ -35,7 +34,8 @@ impl Producer {
         let old = mem::replace(&mut self.cluster, cluster.clone());
         if old.id.is_some() && old.id != cluster.id {
             // In another cluster our id may be someone else's.
-            self.common.identity = Identity::default();
+            tracing::warn!(old = ?old.id, new = ?cluster.id, "the brokers belong to another cluster");
+            self.common.identity.leave_cluster();
             self.partitions
                 .iter_mut()
                 .for_each(|(_, partition)| partition.next = None);

@@ -32,6 +32,8 @@ pub enum Fault {
     },
     ExpireProducers,
     LoadCoordinator(bool),
+    /// An empty cluster takes over the addresses, and counts producer ids from the start.
+    ReplaceCluster,
 }
 
 impl World {
@@ -52,7 +54,7 @@ impl World {
             describe,
         };
         let each = end / nodes as u64;
-        let steps = match random.u8(..16) {
+        let steps = match random.u8(..17) {
             0 => vec![
                 (0, Kill(node)),
                 (noticed, Fence(node)),
@@ -110,6 +112,10 @@ impl World {
             ],
             14 => (0..8)
                 .map(|step| (step * end / 8, ExpireProducers))
+                .collect(),
+            15 => (topics.iter())
+                .map(|topic| (noticed, Create(topic, random.usize(1..5))))
+                .chain([(0, ReplaceCluster)])
                 .collect(),
             _ => vec![(0, LoadCoordinator(true)), (end, LoadCoordinator(false))],
         };
@@ -224,6 +230,14 @@ impl World {
                 logs.for_each(|log| log.expire_producers(cutoff_ms));
             }
             LoadCoordinator(loading) => kafka.coordinator_loading = loading,
+            ReplaceCluster => {
+                (kafka.ids_given, kafka.replacements) = (0, kafka.replacements + 1);
+                kafka
+                    .topics
+                    .iter_mut()
+                    .for_each(|topic| topic.deleted = true);
+                (0..kafka.nodes.len()).for_each(|node| self.inflict(ResetConnections(node)));
+            }
         }
     }
 

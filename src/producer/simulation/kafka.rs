@@ -67,6 +67,8 @@ pub struct Kafka {
     pub first_epoch: i16,
     pub coordinator_loading: bool,
     pub ids_given: i64,
+    /// How often it was wiped and set up again.
+    pub replacements: u32,
 }
 
 /// A request that the broker has read and not yet answered.
@@ -253,7 +255,7 @@ impl Kafka {
                 .collect(),
         };
         MetadataResponse::default()
-            .with_cluster_id(Some("simulated".into()))
+            .with_cluster_id(Some(format!("simulated-{}", self.replacements).into()))
             .with_brokers(view.brokers.iter().map(broker).collect())
             .with_topics(names.into_iter().map(topic).collect())
     }

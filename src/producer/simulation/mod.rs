@@ -238,6 +238,7 @@ fn planted_bugs_are_caught() {
         (SendPastFailure, "sent past a failure"),
         (RepeatForgotten, "stored twice"),
         (DropBuffered, "failed for no such reason"),
+        (ReuseId, "not where it was reported"),
     ];
     for (bug, symptom) in bugs {
         PLANTED.set(Some(bug));

@@ -262,6 +262,39 @@ fn a_deleted_topic_is_reported_promptly_and_works_again_when_recreated() {
 }
 
 #[test]
+fn a_new_cluster_never_sees_the_producer_id_of_the_old_one() {
+    let mut world = warm(1, 1);
+    world.inflict(Create("fresh", 1));
+    world.inflict(ShrinkReplicas("fresh", 0, true));
+    // Numbered from zero, as the first batch under the next id will be.
+    let waiting = world.post("fresh", &[to(0)], None);
+    world.run_for(ms(200));
+    world.inflict(ReplaceCluster);
+    world.run_for(ms(300));
+    world.inflict(Create("fresh", 1));
+    world.settle();
+    let written = |offset| {
+        [Written {
+            partition: 0,
+            offset,
+        }]
+    };
+    assert_eq!(world.outcomes(waiting), written(0));
+    assert_eq!(world.within(100, "fresh", &[to(0)]), written(1));
+    let [old, .., new] = &world.kafka.topics[..] else {
+        unreachable!()
+    };
+    let old_id = old.logs[0].records[0].producer_id;
+    assert!(
+        new.logs[0]
+            .records
+            .iter()
+            .all(|record| record.producer_id != old_id)
+    );
+    world.audit();
+}
+
+#[test]
 fn an_unused_topic_is_forgotten_and_its_numbers_are_not_used_again() {
     let mut world = warm(1, 1);
     world.run_for(ms(320_000));

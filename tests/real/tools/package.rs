@@ -25,7 +25,8 @@ fn the_package_is_complete_and_writes_a_record_without_privileges() {
     };
 
     let version = concat!("Version: ", env!("CARGO_PKG_VERSION"));
-    assert_says(&dpkg("--field", &[]), &[version, "libc6 (>="]);
+    // The unit reloads with procps's /bin/kill.
+    assert_says(&dpkg("--field", &[]), &[version, "libc6 (>=", "procps"]);
     let listing = dpkg("--vextract", &[root]);
     let expected = [
         "lib/systemd/system/ringgate.service",

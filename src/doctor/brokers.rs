@@ -1,15 +1,16 @@
 //! The way to Kafka, step by step: each address, TLS, the login, and the brokers that it names.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::net::{TcpStream, ToSocketAddrs};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::Duration;
 
-use rdkafka::ClientContext;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::metadata::Metadata;
 use rdkafka::producer::{BaseProducer, DeliveryResult, Producer, ProducerContext};
+use rdkafka::{ClientContext, Statistics};
 
 use super::{Finding, Level};
 use crate::kafka;
@@ -29,6 +30,9 @@ pub fn check(kafka: &kafka::Settings, topics: &[String]) -> anyhow::Result<Vec<F
     if findings.iter().all(|finding| finding.level == Level::Fault) {
         return Ok(findings);
     }
+    let reached: Vec<_> = (seeds.iter().zip(&findings))
+        .filter_map(|(seed, finding)| (finding.level == Level::Fine).then_some(seed))
+        .collect();
     // One good address is enough to start from.
     for finding in findings
         .iter_mut()
@@ -37,10 +41,16 @@ pub fn check(kafka: &kafka::Settings, topics: &[String]) -> anyhow::Result<Vec<F
         finding.level = Level::Warning;
     }
 
-    let metadata = match ask(kafka)? {
+    let (answer, mut advertised) = ask(kafka)?;
+    advertised.retain(|address| !reached.contains(&address));
+    let advice = "Kafka sends clients there: make it reachable, or change that broker's advertised.listeners";
+    let advertised = reach_all("advertised", &Vec::from_iter(advertised), &tls, advice);
+    let metadata = match answer {
         Ok(metadata) => metadata,
         Err(finding) => {
-            findings.push(finding);
+            let explained = advertised.iter().any(|found| found.level == Level::Fault);
+            findings.extend(advertised);
+            findings.extend((!explained).then_some(finding));
             return Ok(findings);
         }
     };
@@ -54,13 +64,7 @@ pub fn check(kafka: &kafka::Settings, topics: &[String]) -> anyhow::Result<Vec<F
         user.unwrap_or_default()
     );
     findings.push(Finding::new("Kafka", found));
-
-    let advertised: Vec<_> = (metadata.brokers().iter())
-        .map(|broker| (broker.host().to_owned(), broker.port() as u16))
-        .filter(|address| !seeds.contains(address))
-        .collect();
-    let advice = "Kafka sends clients there: make it reachable, or change that broker's advertised.listeners";
-    findings.extend(reach_all("advertised", &advertised, &tls, advice));
+    findings.extend(advertised);
     findings.extend(topics.iter().map(|name| topic(&metadata, name.trim())));
     Ok(findings)
 }
@@ -110,24 +114,36 @@ fn handshake(mut socket: TcpStream, host: &str, tls: &Tls) -> anyhow::Result<()>
     Ok(())
 }
 
-/// Lists all topics, since asking about one by name could create it.
-fn ask(kafka: &kafka::Settings) -> anyhow::Result<Result<Metadata, Finding>> {
-    let client: BaseProducer<Complaints> = kafka
+/// Kafka's metadata, and the addresses that it advertises.
+///
+/// librdkafka leaves the configured brokers once it has learned others, maybe before it has asked
+/// our question. If those are out of reach, only its statistics tell of them.
+fn ask(kafka: &kafka::Settings) -> anyhow::Result<(Result<Metadata, Finding>, BTreeSet<Address>)> {
+    let client: BaseProducer<Listener> = kafka
         .rdkafka()?
-        .create_with_context(Complaints::default())?;
+        .set("statistics.interval.ms", "200")
+        // Or it would forget them again, to go back to the configured ones.
+        .set("metadata.recovery.strategy", "none")
+        .create_with_context(Listener::default())?;
+    let answer = list_topics(&client);
+    let advertised = match &answer {
+        Ok(metadata) => (metadata.brokers().iter())
+            .map(|broker| (broker.host().to_owned(), broker.port() as u16))
+            .collect(),
+        Err(_) => lock(&client.context().learned).clone(),
+    };
+    Ok((answer, advertised))
+}
+
+/// All of them, since asking about one by name could create it.
+fn list_topics(client: &BaseProducer<Listener>) -> Result<Metadata, Finding> {
     let mut heard = Vec::new();
     for timeout in METADATA_TRIES_MS.map(Duration::from_millis) {
         if let Ok(metadata) = client.client().fetch_metadata(None, timeout) {
-            return Ok(Ok(metadata));
+            return Ok(metadata);
         }
-        client.poll(Duration::from_millis(20));
-        heard.append(
-            &mut client
-                .context()
-                .0
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner),
-        );
+        client.poll(Duration::from_millis(100));
+        heard.append(&mut lock(&client.context().complaints));
         for (code, reason) in &heard {
             let fix = match code {
                 RDKafkaErrorCode::Authentication => {
@@ -138,14 +154,14 @@ fn ask(kafka: &kafka::Settings) -> anyhow::Result<Result<Metadata, Finding>> {
                 }
                 _ => continue,
             };
-            return Ok(Err(Finding::new("login", reason).fault(fix)));
+            return Err(Finding::new("login", reason).fault(fix));
         }
     }
     let reason = heard
         .pop()
         .map_or_else(|| "no answer in 10 s".to_owned(), |(_, reason)| reason);
     let fix = "the port must be a broker's, and [kafka.tls] and [kafka.sasl] must match its listener's protocol";
-    Ok(Err(Finding::new("Kafka", reason).fault(fix)))
+    Err(Finding::new("Kafka", reason).fault(fix))
 }
 
 fn topic(metadata: &Metadata, name: &str) -> Finding {
@@ -176,23 +192,36 @@ fn topic(metadata: &Metadata, name: &str) -> Finding {
     }
 }
 
-/// librdkafka tells why it cannot connect only to a callback.
+/// librdkafka tells only its callbacks where it tries to connect, and why it cannot.
 #[derive(Default)]
-struct Complaints(Mutex<Vec<(RDKafkaErrorCode, String)>>);
+struct Listener {
+    complaints: Mutex<Vec<(RDKafkaErrorCode, String)>>,
+    learned: Mutex<BTreeSet<Address>>,
+}
 
-impl ClientContext for Complaints {
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl ClientContext for Listener {
     fn error(&self, error: KafkaError, reason: &str) {
         let code = error.rdkafka_error_code();
         if let Some(code) = code.filter(|code| *code != RDKafkaErrorCode::AllBrokersDown) {
-            self.0
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner)
-                .push((code, reason.to_owned()));
+            lock(&self.complaints).push((code, reason.to_owned()));
         }
+    }
+
+    fn stats(&self, statistics: Statistics) {
+        let brokers = statistics.brokers.values();
+        let learned = brokers.filter(|broker| broker.source == "learned");
+        lock(&self.learned).extend(learned.filter_map(|broker| {
+            let (host, port) = broker.nodename.rsplit_once(':')?;
+            Some((host.trim_matches(['[', ']']).to_owned(), port.parse().ok()?))
+        }));
     }
 }
 
-impl ProducerContext for Complaints {
+impl ProducerContext for Listener {
     type DeliveryOpaque = ();
 
     fn delivery(&self, _: &DeliveryResult<'_>, (): ()) {}

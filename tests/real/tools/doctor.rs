@@ -110,4 +110,7 @@ fn a_wrong_password_and_an_unreachable_advertised_address_are_named() {
             "advertised.listeners",
         ],
     );
+    // Unlike a stale address, it is needed, so being configured too does not excuse it.
+    let both = format!("{},{}", broker.bound("HIDDEN"), broker.advertised("HIDDEN"));
+    assert_says(&failure_of(&mut doctor(&both)), &["FAIL  advertised"]);
 }

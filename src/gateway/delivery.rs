@@ -136,10 +136,11 @@ impl Core {
 
     fn leg(&self, entry: Rc<Entry>, set: &RecordSet) -> Leg {
         let settings = &self.gateway.config.producer;
-        let picks = entry
-            .partitioner
-            .borrow_mut()
-            .assign(&entry.topic.borrow(), set, settings);
+        let picks = {
+            let (mut partitioner, topic) = (entry.partitioner.borrow_mut(), entry.topic.borrow());
+            partitioner.tick(&topic, runtime::now());
+            partitioner.assign(&topic, set, settings)
+        };
         Leg { entry, picks }
     }
 

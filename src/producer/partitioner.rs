@@ -1,10 +1,15 @@
 //! Picks each record's partition.
 
+use std::time::{Duration, Instant};
+
 use super::{Pick, Settings, Topic};
 use crate::records::{Record, RecordSet};
 
 /// Keyless requests move on after this many bytes: few batches, yet an even spread.
 const STICKY_BYTES: usize = 64 << 10;
+/// Or after this long, by when their batch has left. A slow flow would otherwise feed one
+/// partition for many seconds while the other partitions' consumers stood idle.
+const STICKY_TIME: Duration = Duration::from_millis(20);
 /// What a record weighs besides its value, so that empty ones move on too.
 const FRAMING_BYTES: usize = 8;
 
@@ -14,6 +19,7 @@ pub struct Partitioner {
     /// Where keyless records go, modulo the number of partitions.
     sticky: usize,
     stuck_bytes: usize,
+    stuck_since: Option<Instant>,
 }
 
 impl Default for Partitioner {
@@ -27,6 +33,15 @@ impl Partitioner {
         Self {
             sticky: partition as usize,
             stuck_bytes: 0,
+            stuck_since: None,
+        }
+    }
+
+    /// Call before each [`assign`](Self::assign).
+    pub fn tick(&mut self, topic: &Topic, now: Instant) {
+        if now - *self.stuck_since.get_or_insert(now) >= STICKY_TIME {
+            self.move_on(topic);
+            self.stuck_since = Some(now);
         }
     }
 
@@ -80,6 +95,7 @@ impl Partitioner {
             .find(|&index| topic.partitions[index].is_healthy())
             .unwrap_or(next);
         self.stuck_bytes = 0;
+        self.stuck_since = None;
     }
 }
 
@@ -117,6 +133,17 @@ mod tests {
     fn assign(partitioner: &mut Partitioner, topic: &Topic, set: &RecordSet) -> Vec<i32> {
         let picks = partitioner.assign(topic, set, &Settings::default());
         picks.iter().map(|pick| pick.partition).collect()
+    }
+
+    #[test]
+    fn a_slow_flow_is_spread_over_the_partitions() {
+        let (topic, start) = (topic(&[1, 1, 1]), Instant::now());
+        let mut partitioner = Partitioner::starting_at(0);
+        let picked = [0, 5, 50, 100].map(|ms| {
+            partitioner.tick(&topic, start + Duration::from_millis(ms));
+            assign(&mut partitioner, &topic, &keyless(1, 10))[0]
+        });
+        assert_eq!(picked, [0, 0, 1, 2]);
     }
 
     fn keyless(count: usize, size: usize) -> RecordSet {

@@ -10,8 +10,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, bail, ensure};
 use futures_util::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
-use tokio::io::AsyncWriteExt;
-use tokio::sync::Mutex;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::process::ChildStderr;
+use tokio::sync::{Mutex, watch};
 
 use super::{Host, Instance, Settings, Spec, is_word, names_in};
 
@@ -20,6 +21,9 @@ const CHECK_INTERVAL: Duration = Duration::from_secs(10);
 const CHECKS_AT_ONCE: usize = 16;
 /// How ssh says that it could not ask.
 const UNKNOWN: i32 = 255;
+/// How much of the end of a command's standard error is kept.
+const TAIL: usize = 4096;
+const LAST_WORDS_WAIT: Duration = Duration::from_secs(1);
 
 #[derive(Serialize, Deserialize)]
 struct Record {
@@ -184,15 +188,39 @@ impl Commands {
             .kill_on_drop(true)
             .spawn()
             .with_context(|| format!("cannot run {program}"))?;
+        let (tail, said) = watch::channel(Vec::new());
+        let stderr = child.stderr.take().context("standard error is not piped")?;
+        let reader = tokio::spawn(keep_tail(stderr, tail));
         let finished = async {
             if let Some(mut stdin) = child.stdin.take() {
                 // A command need not read its input.
                 let _ = stdin.write_all(input.as_bytes()).await;
             }
-            child.wait_with_output().await
+            child.wait().await
         };
-        let output = tokio::time::timeout(self.settings.command_timeout, finished).await;
-        Ok(output.with_context(|| format!("{program} took longer than `command_timeout`"))??)
+        let status = tokio::time::timeout(self.settings.command_timeout, finished).await;
+        let status =
+            status.with_context(|| format!("{program} took longer than `command_timeout`"))??;
+        if !status.success() {
+            let _ = tokio::time::timeout(LAST_WORDS_WAIT, reader).await;
+        }
+        let stderr = said.borrow().clone();
+        Ok(Output {
+            status,
+            stdout: Vec::new(),
+            stderr,
+        })
+    }
+}
+
+/// Outlives the command, since an instance started in the background may keep the pipe.
+async fn keep_tail(mut stderr: ChildStderr, tail: watch::Sender<Vec<u8>>) {
+    let mut chunk = [0; TAIL];
+    while let Ok(length @ 1..) = stderr.read(&mut chunk).await {
+        tail.send_modify(|tail| {
+            tail.extend_from_slice(&chunk[..length]);
+            tail.drain(..tail.len().saturating_sub(TAIL));
+        });
     }
 }
 

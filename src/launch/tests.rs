@@ -123,3 +123,22 @@ async fn text_never_becomes_code() {
     }
     assert!(Host::parse("-oOption").is_err() && Host::parse("a b").is_err());
 }
+
+#[tokio::test]
+async fn a_command_is_over_when_it_exits_though_its_instance_keeps_standard_error() {
+    let state = TempDir::new().unwrap();
+    // The instance lasts as long as the test's directory.
+    let start = "while test -d \"$0\"; do sleep 0.2; done &";
+    let settings = Settings {
+        hosts: Setting::parse("a").unwrap(),
+        start: words(&["sh", "-c", start, state.path().to_str().unwrap()]),
+        stop: words(&["sh", "-c", "seq 100000 >&2; echo no such unit >&2; exit 1"]),
+        command_timeout: Duration::from_secs(30),
+        state_dir: Some(state.path().into()),
+        ..Settings::default()
+    };
+    let launcher = Launcher::open(&settings, "test").unwrap();
+    launcher.start(&spec("p", &[])).await.unwrap();
+    let error = format!("{:#}", launcher.stop("p").await.unwrap_err());
+    assert!(error.ends_with(": no such unit"), "{error}");
+}

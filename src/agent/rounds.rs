@@ -111,12 +111,17 @@ impl Agent {
     async fn round(&mut self, warnings: &mut Vec<String>) -> anyhow::Result<()> {
         let is_new_role = self.take_role();
         let readings = self.look(warnings).await?;
+        // The producers behind a balancer that is down are missing from the count.
+        let balancers_answer = self.role != Role::Leader || self.routed.is_some();
         let seen = Observation {
             producers: self.meter.producers(),
             serving: self.roster.count(State::Serving),
             work: self.meter.total().work,
             kafka_unreachable: self.roster.kafka_unreachable(),
-            complete: warnings.is_empty() && self.roster.is_whole() && self.meter.covers_a_window(),
+            complete: warnings.is_empty()
+                && balancers_answer
+                && self.roster.is_whole()
+                && self.meter.covers_a_window(),
         };
         let found_all = warnings.is_empty();
         // A first size from a doubtful list could be far too small.
@@ -135,7 +140,11 @@ impl Agent {
             seen.producers,
             self.balancers.count(),
         ));
-        warnings.extend(warnings::about_gateways(&self.roster));
+        warnings.extend(warnings::about_gateways(
+            &self.roster,
+            self.role,
+            self.began.elapsed(),
+        ));
         self.publish(&seen, &readings);
         Ok(())
     }
@@ -202,8 +211,11 @@ impl Agent {
 
     fn decide(&mut self, seen: &Observation) {
         let now = self.began.elapsed();
+        let is_news = self.roster.take_strangers() || self.policy.wanted() == 0;
         let adopted = match (self.role, self.site.managed()) {
-            (Role::Leader, Some(_)) => self.policy.adopt(now, self.roster.size()),
+            (Role::Leader, Some(_)) if is_news => self.policy.adopt(now, self.roster.size()),
+            // A lost gateway that returns beside its replacement is a surplus, not a need.
+            (Role::Leader, Some(_)) => None,
             // Where others size the fleet, gateways above the wanted count are merely not yet gone.
             _ if self.policy.wanted() > 0 => None,
             _ => self

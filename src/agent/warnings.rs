@@ -1,7 +1,10 @@
 //! What an operator should look into.
 
+use std::time::Duration;
+
 use super::meter::Figures;
 use super::roster::{Answer, Roster, State};
+use super::status::Role;
 
 /// Below this rate, a count of one may well be one producer.
 const SUSPICIOUS_REQUEST_RATE: f64 = 100.0;
@@ -16,17 +19,23 @@ pub fn about_the_count(total: &Figures, producers: u64, balancers: usize) -> Opt
     })
 }
 
-pub fn about_gateways(roster: &Roster) -> Vec<String> {
+pub fn about_gateways(roster: &Roster, role: Role, now: Duration) -> Vec<String> {
     let silences = roster.members().filter_map(|member| {
         let why = match (&member.answer, member.state) {
             (_, State::Stopping) => return None,
             (Answer::Silent(why), _) => why,
-            (Answer::Refused, State::Lost) => "nothing listens on its admin port",
+            (Answer::Report(_), State::Lost) => {
+                return Some(format!("{} cannot write to Kafka", member.slot.name));
+            }
+            // Only the leader can tell a gateway that it stopped from one that died.
+            (Answer::Refused, State::Lost) if role == Role::Leader => {
+                "nothing listens on its admin port"
+            }
             _ => return None,
         };
         Some(format!("{} gives no report: {why}", member.slot.name))
     });
-    let failed = roster.has_failed_starts();
+    let failed = roster.has_failed_starts(now);
     let failed = failed.then(|| "gateways have failed to start: the events say which".into());
     failed.into_iter().chain(silences).collect()
 }

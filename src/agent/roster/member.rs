@@ -12,7 +12,7 @@ pub enum State {
     /// Not yet connected to Kafka, so not in the balancer.
     Starting,
     Serving,
-    /// Silent for too long. It is replaced first, and leaves afterwards.
+    /// Silent for too long, or cut off from Kafka while most others are not. It is replaced first, and leaves afterwards.
     Lost,
     /// Taken out of the balancer, and finishing its work.
     Leaving,
@@ -54,7 +54,11 @@ pub struct Member {
     pub(super) since: Duration,
     /// An order for it is being carried out.
     pub(super) commanded: bool,
+    /// Somebody else started it, and it has not yet counted toward the fleet's size.
+    pub(super) is_stranger: bool,
     heard_at: Duration,
+    /// When it last could write, or had an excuse.
+    able_at: Duration,
     last_buffered: Option<u64>,
 }
 
@@ -66,7 +70,9 @@ impl Member {
             answer: Answer::Refused,
             since: now,
             commanded: true,
+            is_stranger: false,
             heard_at: now,
+            able_at: now,
             last_buffered: Some(0),
         }
     }
@@ -81,6 +87,7 @@ impl Member {
         Self {
             state,
             commanded: false,
+            is_stranger: true,
             last_buffered: None,
             ..Self::ordered(now, slot)
         }
@@ -96,6 +103,10 @@ impl Member {
 
     pub(super) fn holds_no_records(&self) -> bool {
         matches!(self.answer, Answer::Refused) || self.last_buffered == Some(0)
+    }
+
+    pub(super) fn held_records(&self) -> bool {
+        self.last_buffered.is_some() && !self.holds_no_records()
     }
 
     pub(super) fn hear(
@@ -123,12 +134,33 @@ impl Member {
             State::Stopping => return None,
             _ if health.draining => (State::Stopping, "was told to stop from outside"),
             State::Starting if health.ready => (State::Serving, "is ready, and joins the balancer"),
-            State::Lost if health.serving => (State::Serving, "answers again"),
+            State::Lost if health.ready => (State::Serving, "is well again"),
             State::Lost | State::Serving if !health.serving => (State::Starting, "has restarted"),
             _ => return None,
         };
         self.enter(now, state);
         Some(self.event(text, false))
+    }
+
+    /// `/servingz` passes without Kafka, so no balancer would take such a gateway out.
+    pub(super) fn check_kafka(
+        &mut self,
+        now: Duration,
+        is_outage: bool,
+        settings: &Settings,
+    ) -> Option<Event> {
+        if is_outage || !self.is_serving_without_kafka() {
+            self.able_at = now;
+            return None;
+        }
+        (now - self.able_at >= settings.dead_after).then(|| {
+            self.enter(now, State::Lost);
+            self.event("cannot write to Kafka, though most others can", true)
+        })
+    }
+
+    fn is_serving_without_kafka(&self) -> bool {
+        self.state == State::Serving && self.health().is_some_and(|health| !health.ready)
     }
 
     pub(super) fn enter(&mut self, now: Duration, state: State) {

@@ -17,6 +17,9 @@ pub use member::{Answer, Health, Member, State};
 
 /// How long a slot rests after a failed start, so that the next slot, on the next host, is tried.
 const REST: Duration = Duration::from_secs(30);
+/// How long it then comes after the other free slots. A start can take longer to fail than a rest
+/// lasts, so two bad slots would otherwise take turns for ever.
+const DISTRUST: Duration = Duration::from_secs(3600);
 const STOP_AGAIN: Duration = Duration::from_secs(60);
 
 crate::settings! {
@@ -28,7 +31,8 @@ crate::settings! {
         address: IpAddr = "127.0.0.1",
         /// A new gateway that is not ready by then is stopped, unless Kafka is unreachable.
         start_timeout: Duration = "1m",
-        /// A gateway that does not answer for this long is replaced.
+        /// A gateway that does not answer for this long is replaced, and so is one that cannot write
+        /// to Kafka while most others can.
         dead_after: Duration = "15s",
         /// How long a leaving gateway may finish requests before it is told to stop. Buffered
         /// records are awaited without limit.
@@ -52,7 +56,8 @@ pub struct Event {
 pub struct Roster {
     settings: Settings,
     members: BTreeMap<String, Member>,
-    resting: BTreeMap<String, Duration>,
+    /// When a start last failed, by slot.
+    failed: BTreeMap<String, Duration>,
     events: Vec<Event>,
 }
 
@@ -61,7 +66,7 @@ impl Roster {
         Self {
             settings: settings.clone(),
             members: BTreeMap::new(),
-            resting: BTreeMap::new(),
+            failed: BTreeMap::new(),
             events: Vec::new(),
         }
     }
@@ -83,6 +88,14 @@ impl Roster {
         self.count(State::Starting) + self.count(State::Serving)
     }
 
+    /// Whether [`size`](Self::size) has gained a gateway that this agent did not start, since the
+    /// last call.
+    pub fn take_strangers(&mut self) -> bool {
+        let members = self.members.values_mut();
+        let counted = members.filter(|one| matches!(one.state, State::Starting | State::Serving));
+        counted.fold(false, |any, one| std::mem::take(&mut one.is_stranger) | any)
+    }
+
     /// Whether at least half of the gateways that could tell say so.
     pub fn kafka_unreachable(&self) -> bool {
         let views = |state| {
@@ -91,7 +104,8 @@ impl Roster {
                 .filter_map(|one| one.health())
                 .map(|health| health.ready)
         };
-        let mut ready: Vec<bool> = views(State::Serving).collect();
+        // The lost have a say too, or an outage that spreads slowly would never reach half.
+        let mut ready: Vec<bool> = views(State::Serving).chain(views(State::Lost)).collect();
         if ready.is_empty() {
             ready.extend(views(State::Starting));
         }
@@ -106,8 +120,8 @@ impl Roster {
             && serving.all(|one| one.health().is_some_and(|health| health.ready))
     }
 
-    pub fn has_failed_starts(&self) -> bool {
-        !self.resting.is_empty()
+    pub fn has_failed_starts(&self, now: Duration) -> bool {
+        self.failed.values().any(|at| now - *at < REST)
     }
 
     pub fn take_events(&mut self) -> Vec<Event> {
@@ -116,11 +130,12 @@ impl Roster {
 
     /// Takes in every gateway that exists; any other has ended.
     pub fn observe(&mut self, now: Duration, sightings: Vec<(Slot, Answer)>) {
+        self.failed.retain(|_, at| now - *at < DISTRUST);
         let present: BTreeSet<&str> = sightings.iter().map(|(slot, _)| &*slot.name).collect();
         let ended = |name: &String, one: &mut Member| !one.commanded && !present.contains(&**name);
         for (name, member) in self.members.extract_if(.., ended) {
             if member.state == State::Starting {
-                self.resting.insert(name, now + REST);
+                self.failed.insert(name, now);
             }
             self.events.push(match member.state {
                 State::Stopping => member.event("has ended", false),
@@ -133,6 +148,11 @@ impl Roster {
             let member = member.or_insert_with(|| Member::found(now, slot.clone(), &answer));
             self.events
                 .extend(member.hear(now, slot, answer, &self.settings));
+        }
+        let is_outage = self.kafka_unreachable();
+        for member in self.members.values_mut() {
+            self.events
+                .extend(member.check_kafka(now, is_outage, &self.settings));
         }
     }
 
@@ -161,7 +181,7 @@ impl Roster {
         if let Err(reason) = result {
             self.events.push(member.event(&reason, true));
             if member.state == State::Starting {
-                self.resting.insert(name.into(), now + REST);
+                self.failed.insert(name.into(), now);
                 self.members.remove(name);
             }
         }
@@ -196,10 +216,10 @@ impl Roster {
             let may_stop = kafka_is_there && member.holds_no_records();
             let event = match member.state {
                 State::Starting if waited >= self.settings.start_timeout => {
-                    if member.health().is_some() && !may_stop {
+                    if member.held_records() || member.health().is_some() && !may_stop {
                         continue;
                     }
-                    self.resting.insert(member.slot.name.clone(), now + REST);
+                    self.failed.insert(member.slot.name.clone(), now);
                     member.event("was not ready in time: stopping it", true)
                 }
                 State::Leaving
@@ -248,15 +268,13 @@ impl Roster {
             self.events.push(member.event("is needed again", false));
             missing -= 1;
         }
-        self.resting.retain(|_, until| *until > now);
-        let is_free =
-            |slot: &&Slot| !self.knows(&slot.name) && !self.resting.contains_key(&slot.name);
-        let chosen: Vec<Slot> = slots
-            .iter()
-            .filter(is_free)
-            .take(missing)
-            .cloned()
-            .collect();
+        let failed_at = |slot: &Slot| self.failed.get(&slot.name).copied();
+        let is_free = |slot: &&Slot| {
+            !self.knows(&slot.name) && failed_at(slot).is_none_or(|at| now - at >= REST)
+        };
+        let mut free: Vec<&Slot> = slots.iter().filter(is_free).collect();
+        free.sort_by_key(|slot| failed_at(slot));
+        let chosen: Vec<Slot> = free.into_iter().take(missing).cloned().collect();
         for slot in &chosen {
             let member = Member::ordered(now, slot.clone());
             self.events.push(member.event("is starting", false));

@@ -10,6 +10,11 @@ const WELL: Health = Health {
     uptime: Duration::MAX,
 };
 
+const CUT_OFF: Health = Health {
+    ready: false,
+    ..WELL
+};
+
 /// Processes, by rank, and a balancer that do as they are told.
 struct World {
     roster: Roster,
@@ -142,7 +147,8 @@ fn a_dead_gateway_is_replaced_in_its_slot_and_a_failed_start_in_the_next() {
     world.processes.remove(&0);
     world.pass(1, 2);
     world.expect(&[1, 2], &[1]);
-    assert!(world.roster.has_failed_starts());
+    assert!(world.roster.has_failed_starts(world.now));
+    assert!(!world.roster.has_failed_starts(world.now + REST));
 }
 
 #[test]
@@ -190,4 +196,54 @@ fn a_gateway_that_alone_cannot_reach_kafka_is_tried_elsewhere() {
     let mut world = World::of(1);
     world.pass(62, 2);
     world.expect(&[0, 2], &[0]);
+}
+
+#[test]
+fn two_slots_that_never_get_ready_do_not_take_turns() {
+    let mut world = World::of(1);
+    world.pass(130, 2);
+    world.expect(&[0, 3], &[0]);
+}
+
+#[test]
+fn a_silent_starter_is_spared_if_it_held_records() {
+    let mut world = World::of(1);
+    world.pass(1, 2);
+    let holding = Health {
+        buffered: 1,
+        ..Health::default()
+    };
+    world.set(1, holding);
+    world.pass(1, 2);
+    world.silence(1);
+    world.pass(600, 2);
+    world.expect(&[0, 1], &[0]);
+}
+
+#[test]
+fn a_gateway_that_alone_loses_kafka_is_replaced_and_an_outage_replaces_none() {
+    let mut world = World::of(3);
+    (0..3).for_each(|rank| world.set(rank, CUT_OFF));
+    world.pass(600, 3);
+    world.set(0, WELL);
+    world.set(2, WELL);
+    world.pass(10, 3);
+    world.expect(&[0, 1, 2], &[0, 1, 2]);
+    world.pass(10, 3);
+    world.expect(&[0, 1, 2, 3], &[0, 1, 2]);
+    world.set(3, WELL);
+    world.pass(2, 3);
+    world.expect(&[0, 2, 3], &[0, 2, 3]);
+}
+
+#[test]
+fn gateways_back_from_silence_are_no_strangers_and_their_replacements_go() {
+    let mut world = World::of(2);
+    assert!(world.roster.take_strangers());
+    (0..2).for_each(|rank| world.silence(rank));
+    world.pass(20, 2);
+    (0..2).for_each(|rank| world.set(rank, WELL));
+    world.pass(2, 2);
+    world.expect(&[0, 1], &[0, 1]);
+    assert!(!world.roster.take_strangers());
 }

@@ -9,3 +9,4 @@ mod load;
 mod ramp;
 mod rig;
 mod seeing;
+mod troubles;

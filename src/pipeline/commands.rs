@@ -169,15 +169,14 @@ fn stop(config: &Config) -> anyhow::Result<()> {
     let mut log = Log::open(&config.kafka, &name)?;
     // With Kafka out of reach no controller can act, and the workers can still be stopped.
     let loaded = log.load(LIMIT).unwrap_or(false);
-    if loaded && log.entries.remove(log::HEARTBEAT).is_some() {
+    if loaded && log.forget_heartbeats() {
+        let is_heard = |log: &Log| log.entries.keys().any(|it| it.starts_with(log::HEARTBEAT));
         let began = Instant::now();
-        while began.elapsed() < config.pipeline.takeover_after
-            && !log.entries.contains_key(log::HEARTBEAT)
-        {
+        while began.elapsed() < config.pipeline.takeover_after && !is_heard(&log) {
             log.poll_one(WATCH / 10);
         }
         ensure!(
-            !log.entries.contains_key(log::HEARTBEAT),
+            !is_heard(&log),
             "stop the controller first, or it will start the workers again"
         );
     }
@@ -202,7 +201,7 @@ fn status(config: &Config, json: bool) -> anyhow::Result<()> {
     let never_run = || format!("the pipeline `{name}` has never run: start `ringgate pipeline`");
     ensure!(log.load(LIMIT)?, never_run());
     log.forget_pulses();
-    log.entries.remove(log::HEARTBEAT);
+    log.forget_heartbeats();
 
     let mut observer = Observer::open(&config.kafka)?;
     let mut meters = Meters::default();

@@ -119,20 +119,24 @@ impl Lead {
             self.log.sync(LIMIT * 3)?;
             let state = self.log.state()?.unwrap_or_default();
             self.local.refresh(|file| rewire::check(&state, file));
-            let silence = self.config.pipeline.takeover_after;
-            let heard = self.log.recent::<Heartbeat>(log::HEARTBEAT, silence);
-            let other = heard.iter().any(|(_, beat)| beat.controller != self.id);
-            if !other || self.stop.is_asked() {
+            if !self.hears_another() || self.stop.is_asked() {
                 return Ok(());
             }
             if !std::mem::replace(&mut announced, true) {
-                let silence = humantime::format_duration(silence);
+                let silence = humantime::format_duration(self.config.pipeline.takeover_after);
                 tracing::info!("standing by until the last controller is silent for {silence}");
                 self.board
                     .show_idle("standing by for another controller".into());
             }
             self.log.poll(TICK);
         }
+    }
+
+    /// Whether another controller's heartbeat is so recent that it may still be acting on it.
+    fn hears_another(&self) -> bool {
+        let silence = self.config.pipeline.takeover_after;
+        let heard = self.log.recent::<Heartbeat>(log::HEARTBEAT, silence);
+        heard.iter().any(|(_, beat)| beat.controller != self.id)
     }
 
     fn serve_term(&mut self) -> anyhow::Result<()> {
@@ -152,7 +156,7 @@ impl Lead {
         }
         // Without a heartbeat to wait out, a successor starts at once.
         self.orders.send_replace(None);
-        self.log.send(log::HEARTBEAT, None)?;
+        self.log.send(&self.heartbeat_key(), None)?;
         self.log.sync(LIMIT)
     }
 
@@ -163,13 +167,6 @@ impl Lead {
         self.log.sync(LIMIT)?;
         self.check_file()?;
         let stored = self.log.state()?.unwrap_or_default();
-        let placements = self.log.recent(log::WORKERS, Duration::MAX).pop();
-        let placements: Placements = placements.unwrap_or_default().1;
-        for (name, host) in &placements {
-            if let Err(error) = self.launcher.adopt(name, host) {
-                tracing::warn!("cannot adopt {name}: {error:#}");
-            }
-        }
         let mut term = Term {
             controller: Controller::new(State {
                 controller: self.id.clone(),
@@ -180,9 +177,22 @@ impl Lead {
             seen: (Seen::default(), Instant::now()),
             writer,
             stored,
-            placements,
+            placements: Placements::new(),
         };
         self.store(&mut term)?;
+        // A heartbeat that came after we stopped standing by, but before our state, gave its
+        // sender time to act. Any later one shows its sender that the state is ours.
+        while self.hears_another() && !self.stop.is_asked() {
+            self.confirm(Vec::new())?;
+            self.log.poll(TICK);
+        }
+        let placements = self.log.recent(log::WORKERS, Duration::MAX).pop();
+        term.placements = placements.unwrap_or_default().1;
+        for (name, host) in &term.placements {
+            if let Err(error) = self.launcher.adopt(name, host) {
+                tracing::warn!("cannot adopt {name}: {error:#}");
+            }
+        }
         Ok(term)
     }
 
@@ -208,10 +218,7 @@ impl Lead {
         self.store(term)?;
 
         let until = Instant::now() + self.config.pipeline.takeover_after;
-        self.beat(term.notices.clone())?;
-        self.log.sync(LIMIT)?;
-        let owner = self.log.state()?.unwrap_or_default();
-        ensure!(owner.controller == self.id, "another controller took over");
+        self.confirm(term.notices.clone())?;
         self.orders.send_replace(Some((term.stored.clone(), until)));
         for action in actions.into_iter().take_while(|_| Instant::now() < until) {
             let result = self
@@ -275,7 +282,21 @@ impl Lead {
             notices,
         };
         self.log
-            .send(log::HEARTBEAT, Some(&log::encode(&heartbeat)))
+            .send(&self.heartbeat_key(), Some(&log::encode(&heartbeat)))
+    }
+
+    /// Each controller has its own, so that none can hide or clear another's heartbeat.
+    fn heartbeat_key(&self) -> String {
+        format!("{}{}", log::HEARTBEAT, self.id)
+    }
+
+    /// Beats, and fails unless the state was still ours after that.
+    fn confirm(&mut self, notices: Vec<String>) -> anyhow::Result<()> {
+        self.beat(notices)?;
+        self.log.sync(LIMIT)?;
+        let owner = self.log.state()?.unwrap_or_default();
+        ensure!(owner.controller == self.id, "another controller took over");
+        Ok(())
     }
 
     /// Returns once the state is in the control topic for every reader to see.

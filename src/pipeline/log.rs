@@ -18,7 +18,7 @@ use crate::kafka;
 const VERSION: u32 = 1;
 
 pub const STATE: &str = "state";
-pub const HEARTBEAT: &str = "controller";
+pub const HEARTBEAT: &str = "controller/";
 pub const WORKERS: &str = "workers";
 pub const GATEWAY: &str = "gateway/";
 pub const TROUBLE: &str = "trouble/";
@@ -141,6 +141,13 @@ impl Log {
                 entry.value.clear();
             }
         }
+    }
+
+    /// Drops the heartbeats read so far, whose age is unknown. True if there were any.
+    pub fn forget_heartbeats(&mut self) -> bool {
+        let before = self.entries.len();
+        self.entries.retain(|key, _| !key.starts_with(HEARTBEAT));
+        self.entries.len() < before
     }
 
     /// Reads at most one record, and gives its key.

@@ -1,0 +1,54 @@
+use std::time::Duration;
+
+use ringgate::pipeline::log::{self, Log};
+use ringgate::pipeline::state::Heartbeat;
+use ringgate_testkit::kafka::eventually;
+
+use super::rig::{PATIENCE, Rig};
+
+const FILE: &str = "[inputs.in]\nto = 'a'\n[roles.a]\ncommand = ['cat']\nmax_workers = 0\n";
+
+/// Milliseconds from a rival's heartbeat, sent in the middle of a takeover, to the new
+/// controller's first decision. `None` if the takeover was over before the heartbeat.
+fn wait_after_a_late_heartbeat() -> Option<i64> {
+    let mut rig = Rig::new(FILE);
+    let topic = log::topic_name(&rig.name);
+    rig.kafka.create_topic(&topic, 1, 1, &log::TOPIC_CONFIG);
+    let mut rival = Log::open(&rig.settings, &rig.name).unwrap();
+    eventually("the control topic", PATIENCE, || {
+        rival.load(PATIENCE).unwrap_or(false)
+    });
+    rival.sync(PATIENCE).unwrap();
+
+    let _controller = rig.controller("3s");
+    let began = std::time::Instant::now();
+    while !rival
+        .entries
+        .keys()
+        .any(|it| it.starts_with(log::HEARTBEAT))
+    {
+        assert!(began.elapsed() < PATIENCE, "no takeover began");
+        rival.poll_one(Duration::from_millis(100));
+    }
+    let key = format!("{}rival", log::HEARTBEAT);
+    let heartbeat = log::encode(&Heartbeat::default());
+    rival.send(&key, Some(&heartbeat)).unwrap();
+    rival.sync(PATIENCE).unwrap();
+    rig.wait_for("a decision", |state| !state.clusters.is_empty());
+
+    let records = rig.kafka.read(&topic);
+    let nth = |key: &str, n| {
+        let mut found = records
+            .iter()
+            .filter(|it| it.key.as_deref() == Some(key.as_bytes()));
+        found.nth(n).unwrap()
+    };
+    let (beat, claim, decision) = (nth(&key, 0), nth(log::STATE, 0), nth(log::STATE, 1));
+    (beat.offset < claim.offset).then(|| decision.timestamp - beat.timestamp)
+}
+
+#[test]
+fn a_successor_waits_out_a_heartbeat_that_comes_while_it_takes_over() {
+    let waited = (0..20).find_map(|_| wait_after_a_late_heartbeat()).unwrap();
+    assert!(waited >= 2990, "it acted after {waited} ms");
+}

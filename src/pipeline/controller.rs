@@ -62,7 +62,9 @@ impl Controller {
         self.notices.clear();
         self.meters.handle(&self.state, seen, now);
         self.state.dead_letters = file.dead_letters();
-        self.advance_overflow(file, seen, now);
+        self.note_expired(seen);
+        self.list_followers(file);
+        self.advance_overflow(seen, now);
         self.rewire(file, seen, now);
         self.match_clusters(file, seen);
         self.size_overflow(file, seen, now);
@@ -74,17 +76,48 @@ impl Controller {
         self.deleted.insert(topic);
     }
 
-    fn advance_overflow(&mut self, file: &Pipeline, seen: &Seen, now: Instant) {
+    fn note_expired(&mut self, seen: &Seen) {
+        for (id, cluster) in &self.state.clusters {
+            if seen.has_expired_unread(cluster) {
+                self.notices.push(format!(
+                    "{id}: Kafka has deleted records of {} that were not yet read. \
+                     Raise that topic's retention",
+                    cluster.topic
+                ));
+            }
+        }
+    }
+
+    /// An input's followers outlast its rule in the file, for as long as its overflow topics do.
+    fn list_followers(&mut self, file: &Pipeline) {
+        let mut followers = std::mem::take(&mut self.state.followers);
+        followers.retain(|input, _| !self.state.overflow_of(input).is_empty());
+        for (name, input) in &file.inputs {
+            if input.overflow.dispatch(1).is_some() {
+                followers.insert(name.clone(), input.overflow.groups.clone());
+            }
+        }
+        self.state.followers = followers;
+    }
+
+    fn advance_overflow(&mut self, seen: &Seen, now: Instant) {
         let deleted = std::mem::take(&mut self.deleted);
         let clusters = &mut self.state.clusters;
         clusters.retain(|_, cluster| !deleted.contains(&cluster.topic));
         for cluster in clusters.values_mut() {
             if let Some(overflow) = cluster.overflow {
-                let input = file.inputs.get(&cluster.destination);
-                let followers = input.map_or(&[][..], |input| &input.overflow.groups);
+                let followers = self.state.followers.get(&cluster.destination);
+                let followers = followers.map_or(&[][..], Vec::as_slice);
                 let lifecycle = &mut self.lifecycle;
                 let phase = lifecycle.advance(cluster, overflow, followers, seen, now);
                 cluster.overflow = Some(Overflow { phase, ..overflow });
+                let topic = &cluster.topic;
+                let mut others = seen.readers_of(topic).chain(followers);
+                let is_late = |it: &&String| **it != cluster.group && seen.lag(topic, it) > Some(0);
+                if let Some(group) = others.find(is_late).filter(|_| phase == Phase::Draining) {
+                    let notice = format!("{topic} is kept until the group {group:?} has read it");
+                    self.notices.push(notice);
+                }
             }
         }
     }

@@ -12,7 +12,7 @@ use rdkafka::{Offset, TopicPartitionList};
 use super::groups::Groups;
 use super::log::{self, Log};
 use super::seen::{Extent, Seen};
-use super::state::{Marks, Phase, Pulse, State, Trouble};
+use super::state::{Cluster, Marks, Phase, Pulse, State, Trouble};
 use crate::kafka;
 use crate::routing::PULSE_LIFETIME;
 
@@ -25,7 +25,22 @@ const SURVEY_LIFETIME: Duration = Duration::from_secs(60);
 #[derive(Default)]
 struct Survey {
     topics: Vec<String>,
-    found: Option<(Instant, Vec<String>)>,
+    found: Option<Finding>,
+}
+
+struct Finding {
+    at: Instant,
+    /// The topics that were asked about, and the groups that read any of them.
+    topics: Vec<String>,
+    groups: Vec<String>,
+}
+
+impl Finding {
+    /// Whether decisions may rest on it. A topic that is still live is not about to be deleted.
+    fn covers<'a>(&self, clusters: impl Iterator<Item = &'a Cluster>) -> bool {
+        let mut at_stake = clusters.filter(|it| !it.phase().is_some_and(Phase::is_live));
+        self.at.elapsed() < SURVEY_LIFETIME && at_stake.all(|it| self.topics.contains(&it.topic))
+    }
 }
 
 pub struct Observer {
@@ -65,10 +80,10 @@ impl Observer {
             let overflowing = clusters
                 .filter(|it| it.overflow.is_some() || state.dispatch.contains_key(&it.destination));
             let mut survey = lock(&self.survey);
-            survey.topics = overflowing.map(|cluster| cluster.topic.clone()).collect();
-            if let Some((at, found)) = &survey.found {
-                seen.surveyed = at.elapsed() < SURVEY_LIFETIME;
-                names.extend(found.iter().cloned());
+            survey.topics = overflowing.clone().map(|it| it.topic.clone()).collect();
+            if let Some(found) = &survey.found {
+                seen.surveyed = found.covers(overflowing);
+                names.extend(found.groups.iter().cloned());
             }
         }
         // Groups come first: ends that are read later can only show more lag, never less.
@@ -164,7 +179,10 @@ fn keep_surveying(mut groups: Groups, survey: &Weak<Mutex<Survey>>) {
         let topics = lock(&survey).topics.clone();
         if !topics.is_empty() && (Instant::now() >= due || topics != last_topics) {
             match readers(&mut groups, &topics) {
-                Ok(found) => lock(&survey).found = Some((Instant::now(), found)),
+                Ok(groups) => {
+                    let (at, topics) = (Instant::now(), topics.clone());
+                    lock(&survey).found = Some(Finding { at, topics, groups });
+                }
                 Err(error) => tracing::warn!("cannot list the consumer groups: {error:#}"),
             }
             (due, last_topics) = (Instant::now() + SURVEY_INTERVAL, topics);
@@ -177,4 +195,29 @@ fn readers(groups: &mut Groups, topics: &[String]) -> anyhow::Result<Vec<String>
     let mut groups = groups.describe(None)?;
     groups.retain(|_, group| topics.iter().any(|topic| group.reads(topic)));
     Ok(groups.into_keys().collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_survey_says_nothing_about_a_topic_that_it_did_not_ask_about() {
+        let cluster = |topic: &str| Cluster {
+            destination: topic.into(),
+            topic: topic.into(),
+            group: topic.into(),
+            partitions: 1,
+            zone: None,
+            workers: 1,
+            overflow: None,
+        };
+        let finding = Finding {
+            at: Instant::now(),
+            topics: vec!["old".into()],
+            groups: Vec::new(),
+        };
+        assert!(finding.covers([cluster("old")].iter()));
+        assert!(!finding.covers([cluster("old"), cluster("new")].iter()));
+    }
 }

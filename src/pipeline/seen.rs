@@ -79,6 +79,21 @@ impl Seen {
         Some(lags.sum())
     }
 
+    /// Whether a partition now starts beyond where the cluster's workers have got to.
+    pub fn has_expired_unread(&self, cluster: &Cluster) -> bool {
+        let group = self.groups.get(&cluster.group);
+        let committed = group.and_then(|group| group.committed.get(&cluster.topic));
+        let both = committed.zip(self.topics.get(&cluster.topic));
+        both.is_some_and(|(committed, extent)| {
+            let mut starts = (0..).zip(&extent.starts);
+            starts.any(|(index, &start)| {
+                committed
+                    .get(&index)
+                    .is_some_and(|it| (0..start).contains(it))
+            })
+        })
+    }
+
     pub fn readers_of(&self, topic: &str) -> impl Iterator<Item = &String> {
         let groups = self.groups.iter();
         groups.filter_map(move |(name, group)| group.reads(topic).then_some(name))

@@ -22,6 +22,9 @@ pub struct State {
     pub clusters: BTreeMap<String, Cluster>,
     /// By input, for those that may overflow.
     pub dispatch: BTreeMap<String, Dispatch>,
+    /// By input, the other consumer groups that must read an overflow topic before it goes.
+    #[serde(default)]
+    pub followers: BTreeMap<String, Vec<String>>,
     pub change: Option<Change>,
 }
 

@@ -174,3 +174,39 @@ fn flow_behind_a_role_counts_its_results_and_not_transaction_markers() {
     let load = meters.load("out");
     assert_eq!((load.flow, load.arriving), (100.0, 130.0));
 }
+
+#[test]
+fn a_listed_group_is_waited_for_even_once_overflow_or_its_input_has_left_the_file() {
+    let without_input = chain_text(&["a"], "").replace("inputs.in", "inputs.other");
+    for edited in [chain(&["a"], ""), parse(&without_input).unwrap()] {
+        let (mut world, file) = surging(&RULE.replace('}', ", groups = ['audit'] }"), 0.0, 5500.0);
+        world.settle(&file);
+        let topic = world.state.overflow_of("in")[0].1.topic.clone();
+        world.topics.get_mut(&topic).unwrap().push(1);
+        world.settle(&edited);
+        assert!(world.topics.contains_key(&topic), "deleted unread");
+        assert!(world.controller.notices[0].contains("until the group \"audit\""));
+        world.committed.insert(("audit".into(), topic.clone()), 1);
+        world.settle(&edited);
+        assert!(!world.topics.contains_key(&topic));
+        assert!(world.state.followers.is_empty());
+    }
+}
+
+#[test]
+fn the_controller_says_when_retention_has_overtaken_a_role() {
+    let (mut world, file) = surging("", 0.0, 0.0);
+    world.settle(&file);
+    for (committed, is_told) in [(4, true), (5, false)] {
+        let mut seen = Seen::default();
+        let extent = seen.topics.entry("p.in".into()).or_default();
+        (extent.starts, extent.ends) = (vec![5], vec![9]);
+        let group = seen.groups.entry("p.in".into()).or_default();
+        group
+            .committed
+            .insert("p.in".into(), [(0, committed)].into());
+        world.controller.handle(&file, &seen, world.now);
+        let notices = world.controller.notices.concat();
+        assert_eq!(notices.contains("not yet read"), is_told, "{notices}");
+    }
+}

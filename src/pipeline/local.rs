@@ -10,6 +10,8 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
+use base64::prelude::*;
+use ring::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
 use toml::Table;
 
@@ -27,6 +29,13 @@ struct Remembered {
     role: Table,
 }
 
+/// The last version of a pipeline file that was accepted on this machine.
+#[derive(Serialize, Deserialize)]
+struct Accepted {
+    version: u32,
+    file: Table,
+}
+
 pub struct Local {
     pub path: PathBuf,
     /// The last version of the file that was accepted.
@@ -34,15 +43,42 @@ pub struct Local {
     /// Why the file, as it is now, is not that version.
     pub refusal: Option<String>,
     memory: PathBuf,
+    accepted: PathBuf,
     last_look: (Instant, Option<Table>),
 }
 
 impl Local {
     pub fn open(settings: &Settings) -> anyhow::Result<Self> {
+        Self::open_or(settings, |_, refusal| Err(refusal))
+    }
+
+    /// For a worker, which must be able to start while the file holds an edit that was refused.
+    pub fn open_or_recall(settings: &Settings) -> anyhow::Result<Self> {
+        Self::open_or(settings, |accepted, refusal| {
+            let copy = read_toml::<Accepted>(accepted).ok();
+            let Some(copy) = copy.filter(|copy| copy.version == VERSION) else {
+                return Err(refusal);
+            };
+            tracing::warn!("using the last pipeline file that was accepted: {refusal:#}");
+            Pipeline::from_table(copy.file)
+        })
+    }
+
+    fn open_or(
+        settings: &Settings,
+        recall: impl FnOnce(&Path, anyhow::Error) -> anyhow::Result<Pipeline>,
+    ) -> anyhow::Result<Self> {
         let path = std::path::absolute(&settings.file)?;
-        let pipeline = Pipeline::read(&path)?;
         let root = crate::launch::state_root(&settings.launch)?;
+        // By its path, since not even the name can be read from a file with a syntax error.
+        let hash = digest(&SHA256, path.as_os_str().as_encoded_bytes());
+        let accepted = root.join(format!(
+            "accepted/{}.toml",
+            BASE64_URL_SAFE_NO_PAD.encode(hash)
+        ));
+        let pipeline = Pipeline::read(&path).or_else(|refusal| recall(&accepted, refusal))?;
         let local = Self {
+            accepted,
             memory: root.join(scope(&pipeline.name)),
             last_look: (Instant::now(), None),
             refusal: None,
@@ -108,29 +144,37 @@ impl Local {
     }
 
     fn remember(&self, pipeline: &Pipeline) -> anyhow::Result<()> {
-        let write = |name: &String| -> anyhow::Result<()> {
+        let version = VERSION;
+        let save_role = |name: &String| {
             let role = role_table(pipeline, name).cloned().unwrap_or_default();
-            let version = VERSION;
-            let draft = self.memory.join(super::log::unique_word());
-            // A URL may hold a password.
-            let mut options = OpenOptions::new();
-            let mut file = options
-                .write(true)
-                .create_new(true)
-                .mode(0o600)
-                .open(&draft)?;
-            file.write_all(toml::to_string(&Remembered { version, role })?.as_bytes())?;
-            Ok(fs::rename(draft, self.copy_of(name))?)
+            save(&self.copy_of(name), &Remembered { version, role })
         };
-        let mut folder = DirBuilder::new();
-        let made = folder.recursive(true).mode(0o700).create(&self.memory);
-        made.map_err(anyhow::Error::from)
-            .and_then(|()| pipeline.roles.keys().try_for_each(write))
+        let file = pipeline.table.clone();
+        save(&self.accepted, &Accepted { version, file })
+            .and_then(|()| pipeline.roles.keys().try_for_each(save_role))
             .with_context(|| {
                 let folder = self.memory.display();
                 format!("cannot write to {folder}; set `pipeline.launch.state_dir`")
             })
     }
+}
+
+/// Replaces a file in one step. Only its owner may read it, since a URL may hold a password.
+fn save(path: &Path, content: &impl Serialize) -> anyhow::Result<()> {
+    let folder = path.parent().context("no folder")?;
+    DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(folder)?;
+    let draft = folder.join(super::log::unique_word());
+    let mut options = OpenOptions::new();
+    let mut file = options
+        .write(true)
+        .create_new(true)
+        .mode(0o600)
+        .open(&draft)?;
+    file.write_all(toml::to_string(content)?.as_bytes())?;
+    Ok(fs::rename(draft, path)?)
 }
 
 /// The launcher's name for a pipeline's workers.

@@ -1,7 +1,10 @@
 //! What the state asks of a cluster's workers.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, bail};
 
+use crate::pipeline::spec::Role;
 use crate::pipeline::state::{Phase, State};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -21,6 +24,15 @@ pub struct Duty {
     /// Each destination that a result may go to, with its topic.
     pub routes: Vec<(String, String)>,
     pub dead_letters: String,
+}
+
+impl Duty {
+    /// Whether this is the wiring that `role` was written for.
+    pub fn fits(&self, role: &Role) -> bool {
+        let wired: BTreeSet<_> = self.routes.iter().map(|(to, _)| to).collect();
+        let meant: BTreeSet<_> = role.next.iter().chain(&role.branches).collect();
+        role.next == self.next && wired == meant
+    }
 }
 
 impl Orders {

@@ -47,7 +47,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let config = args.source.load(&[file])?;
     config.pipeline.check()?;
     logging::init(&config.log);
-    let local = Local::open(&config.pipeline)?;
+    let local = Local::open_or_recall(&config.pipeline)?;
     let name = &local.pipeline.name;
     let never_run = || format!("the pipeline `{name}` has never run: start `ringgate pipeline`");
     let mut log = Log::open(&config.kafka, name)?;
@@ -60,6 +60,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         stop: Stop::on_signal()?,
         name: args.slot.map_or_else(log::unique_word, |it| it.to_string()),
         orders: (state.clone(), Orders::of(&state, &cluster)),
+        last_run: None,
         setbacks: 0,
         fruitless: 0,
         config,

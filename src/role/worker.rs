@@ -45,6 +45,8 @@ pub struct Worker {
     /// Unique in the cluster.
     pub name: String,
     pub orders: (Arc<State>, Orders),
+    /// The name and definition of the role in the last spell.
+    pub last_run: Option<(String, (Role, toml::Table))>,
     /// Spells that have failed since the last one that got something done.
     pub setbacks: u32,
     /// Those of them in which every record failed.
@@ -64,7 +66,10 @@ impl Worker {
         while !self.stop.is_asked() {
             match self.read_orders()?.clone() {
                 Orders::Leave => break,
-                Orders::Wait => self.log.poll(NAP),
+                Orders::Wait => {
+                    self.local.refresh(|_| Ok(()));
+                    self.log.poll(NAP);
+                }
                 Orders::Work(duty) => {
                     if let Err(error) = self.serve(&duty) {
                         self.rest(&duty, &error)?;
@@ -92,9 +97,23 @@ impl Worker {
         Ok(!asked && matches!(self.read_orders()?, Orders::Work(now) if now == duty))
     }
 
+    /// A program that was edited together with its wiring waits for that wiring. Before it, its
+    /// results would go to the wrong role, or name a branch that is not there and be dead letters.
+    fn definition(&self, duty: &Duty) -> anyhow::Result<(Role, toml::Table)> {
+        let latest = self.local.role(&duty.role)?;
+        Ok(match &self.last_run {
+            Some((name, last))
+                if *name == duty.role && duty.fits(&last.0) && !duty.fits(&latest.0) =>
+            {
+                last.clone()
+            }
+            _ => latest,
+        })
+    }
+
     fn still_holds(&mut self, terms: &Terms<'_>) -> anyhow::Result<bool> {
         let edited = self.local.refresh(|_| Ok(()));
-        let redefined = edited && self.local.role(&terms.duty.role)?.1 != terms.table;
+        let redefined = edited && self.definition(terms.duty)?.1 != terms.table;
         if redefined || !self.is_on(terms.duty)? {
             terms.ended.set(true);
         }
@@ -151,7 +170,8 @@ impl Worker {
 
     fn serve(&mut self, duty: &Duty) -> anyhow::Result<()> {
         self.local.refresh(|_| Ok(()));
-        let (role, table) = self.local.role(&duty.role)?;
+        let (role, table) = self.definition(duty)?;
+        self.last_run = Some((duty.role.clone(), (role.clone(), table.clone())));
         let terms = Terms {
             duty,
             table,

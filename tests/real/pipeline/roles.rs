@@ -200,3 +200,38 @@ fn workers_and_the_controller_outlast_a_broker_crash_and_a_hung_program_is_repla
     rig.run(&["pipeline", "stop"]).unwrap();
     assert_eq!(rig.workers(), []);
 }
+
+#[test]
+fn a_refused_edit_stops_no_restart_and_a_new_program_waits_for_its_wiring() {
+    let file = "[inputs.in]\nto = 'a'\n[outputs.out]\npartitions = 1\n\
+                [roles.a]\npartitions = 1\nnext = 'out'\ncommand = ['cat']\n";
+    let mut rig = Rig::new(file);
+    let mut controller = rig.controller("1s");
+    let (producer, input) = (started(&mut rig), rig.topic("in"));
+    send(&producer, &input, [1]);
+    rig.wait_for_values("out", 1);
+
+    rig.edit(&format!("{file}[unfinished"));
+    controller.wait_for_notice("is refused");
+    signal(rig.workers_of("in")[0], libc::SIGKILL);
+    send(&producer, &input, [2]);
+    rig.wait_for_values("out", 2);
+
+    // With no controller, the worker reads the edit long before the branch is wired.
+    controller.kill();
+    let branching = r#"['sed', '-u', 's/^{/{"to":"side",/']"#;
+    let edited = file.replace("['cat']", branching) + "branches = ['side']\n[outputs.side]\n";
+    rig.edit(&edited);
+    let copy = rig.path(&format!("state/pipeline-{}/a.role.toml", rig.name));
+    eventually("the worker reads the edit", PATIENCE, || {
+        fs::read_to_string(&copy).unwrap().contains("side")
+    });
+    send(&producer, &input, [3]);
+    assert_eq!(rig.wait_for_values("out", 3), ["1", "2", "3"]);
+
+    let _controller = rig.controller("1s");
+    rig.wait_for("the branch", |state| state.graph.outputs.len() == 2);
+    send(&producer, &input, [4]);
+    assert_eq!(rig.wait_for_values("side", 1), ["4"]);
+    assert_eq!(rig.values("dead-letters"), [""; 0]);
+}

@@ -132,7 +132,7 @@ pub struct Answer<'a> {
     _timestamp: Option<IgnoredAny>,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct AnswerHeader<'a> {
     name: String,
@@ -159,18 +159,34 @@ impl<'a> Answer<'a> {
     }
 
     /// An error is the record's failure.
-    pub fn outputs(self, record: &Record, outlets: &Outlets) -> anyhow::Result<Vec<Output>> {
+    pub fn outputs(mut self, record: &Record, outlets: &Outlets) -> anyhow::Result<Vec<Output>> {
         if let Some(error) = self.error {
             let reason = bytes("error", Some(error), None)?.flatten();
             bail!("{}", String::from_utf8_lossy(&reason.unwrap_or_default()));
         }
         let is_bare = self.to.is_none() && self.value.is_none() && self.value_base64.is_none();
         let output = |result: Self| result.output(record, outlets);
-        match self.results {
-            Some(results) => results.into_iter().map(output).collect(),
+        match self.results.take() {
+            Some(results) => results
+                .into_iter()
+                .map(|result| output(result.or(&self)))
+                .collect(),
             None if is_bare && outlets.next.is_none() => Ok(Vec::new()),
             None => Ok(vec![output(self)?]),
         }
+    }
+
+    /// Takes what a result leaves out from the answer around it.
+    fn or(mut self, answer: &Self) -> Self {
+        if self.key.is_none() && self.key_base64.is_none() {
+            (self.key, self.key_base64) = (answer.key, answer.key_base64.clone());
+        }
+        if self.value.is_none() && self.value_base64.is_none() {
+            (self.value, self.value_base64) = (answer.value, answer.value_base64.clone());
+        }
+        self.to = self.to.or_else(|| answer.to.clone());
+        self.headers = self.headers.or_else(|| answer.headers.clone());
+        self
     }
 
     fn output(self, record: &Record, outlets: &Outlets) -> anyhow::Result<Output> {

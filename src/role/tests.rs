@@ -78,6 +78,10 @@ fn an_answer_gives_none_one_or_many_results() {
     for (line, expected) in [
         (r#"{"id":1}"#, &["0 k v"][..]),
         (r#"{"id":1,"results":[]}"#, &[]),
+        (
+            r#"{"id":1,"to":"table","key":"j","results":[{"value":1},{"to":"next","key":null}]}"#,
+            &["1 j 1", "0 - v"],
+        ),
         (r#"{"id":1,"key":null,"value":null}"#, &["0 - -"]),
         (r#"{"id":1,"value":[19.90, 1]}"#, &["0 k [19.90, 1]"]),
         (

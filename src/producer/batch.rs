@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::blocks::{Blocks, Pool, Spill, block_size};
+use super::blocks::{Blocks, Pool, Spill, block_size, prefetch_ahead};
 use super::compression::decompress;
 use super::identity::Stamp;
 use super::ledger::{Entry, Ledger, advanced};
@@ -185,6 +185,7 @@ impl Batch {
                 Some(small) if fits && small.write(&mut room[used..]) => used += small.size(),
                 _ => break,
             }
+            prefetch_ahead(room.as_ptr().wrapping_add(used).cast());
             count += 1;
         }
         // SAFETY: the records lie end to end in the spare capacity, and each wrote all its bytes.

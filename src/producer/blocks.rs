@@ -44,6 +44,20 @@ pub fn block_size(wanted: usize) -> usize {
     wanted.clamp(SMALLEST_BLOCK, BLOCK).next_power_of_two()
 }
 
+/// Fetches the place of the record after next. Keyed records go to dozens of blocks in turn, more
+/// than the CPU follows by itself, and each store would wait for its cache line.
+#[inline(always)]
+pub fn prefetch_ahead(end: *const i8) {
+    #[cfg(target_arch = "x86_64")]
+    for line in 4..8 {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        // SAFETY: a prefetch touches no memory and cannot fault, whatever the address.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(end.wrapping_add(64 * line)) };
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = end;
+}
+
 #[derive(Default)]
 pub struct Blocks {
     closed: Vec<Bytes>,

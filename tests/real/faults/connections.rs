@@ -7,6 +7,7 @@ use std::net::TcpStream;
 
 use ringgate_testkit::gateway::{Gateway, PATIENCE};
 use ringgate_testkit::kafka::Kafka;
+use ringgate_testkit::raw::raise_descriptor_limit;
 
 use super::cluster::BROKERS;
 use super::launch;
@@ -15,7 +16,7 @@ const CLIENTS: usize = 10_000;
 const AT_ONCE: usize = 500;
 
 pub fn stay_few_under_many_clients(kafka: &Kafka) {
-    allow_descriptors(CLIENTS + 500);
+    raise_descriptor_limit();
     let topic = kafka.topic("wide", 64);
     let gateway = launch(&kafka.brokers())
         .set("limits.idle_time", "1h")
@@ -69,21 +70,4 @@ fn broker_connections(gateway: &Gateway, kafka: &Kafka) -> usize {
         to_broker.then(|| format!("socket:[{}]", columns[9]))
     });
     HashSet::from_iter(sockets).intersection(&owned).count()
-}
-
-fn allow_descriptors(count: usize) {
-    let mut limit = libc::rlimit {
-        rlim_cur: 0,
-        rlim_max: 0,
-    };
-    // SAFETY: both calls get a pointer to a live `rlimit`.
-    unsafe {
-        libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit);
-        limit.rlim_cur = limit.rlim_max;
-        libc::setrlimit(libc::RLIMIT_NOFILE, &limit);
-    }
-    assert!(
-        limit.rlim_cur >= count as u64,
-        "raise `ulimit -Hn` to {count}"
-    );
 }

@@ -47,17 +47,9 @@ impl Source {
                     .map(|frame| (frame.into_data().unwrap_or_default(), body.is_end_stream())),
             }),
             Self::Socket { socket, remaining } => {
-                let copy = |unread: &[u8]| {
-                    let taken = unread.len().min(*remaining);
-                    *remaining -= taken;
-                    Some((
-                        taken,
-                        (Bytes::copy_from_slice(&unread[..taken]), *remaining == 0),
-                    ))
-                };
-                socket
-                    .poll_inspect(cx, copy)
-                    .map(|read| read.ok().flatten())
+                let bytes = ready!(socket.poll_bytes(cx, *remaining)).ok().flatten();
+                *remaining -= bytes.as_ref().map_or(0, Bytes::len);
+                Poll::Ready(bytes.map(|bytes| (bytes, *remaining == 0)))
             }
         }
     }

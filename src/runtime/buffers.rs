@@ -4,6 +4,8 @@
 
 use std::io;
 
+use bytes::Bytes;
+use crossbeam_queue::ArrayQueue;
 use io_uring::IoUring;
 use io_uring::types::BufRingEntry;
 
@@ -11,7 +13,13 @@ pub const GROUP: u16 = 0;
 pub const BUFFER_SIZE: usize = 32 * 1024;
 const COUNT: u16 = 128;
 
+/// Half the buffers may be away as `Bytes`; the rest keep sockets receiving whatever those do.
+const MOST_LENT: u32 = COUNT as u32 / 2;
+
 pub struct Buffers {
+    lent: u32,
+    /// The ids of lent buffers that have been dropped, on any thread.
+    dropped: &'static ArrayQueue<u16>,
     entries: *mut BufRingEntry,
     memory: *mut u8,
     tail: u16,
@@ -24,9 +32,35 @@ pub struct Lease {
     end: usize,
 }
 
+struct Loan {
+    /// Raw, since the kernel may write here again as soon as `drop` has pushed the id.
+    bytes: *const [u8],
+    id: u16,
+    dropped: &'static ArrayQueue<u16>,
+}
+
+// SAFETY: a loan only reads its bytes, which nothing writes while it lives.
+unsafe impl Send for Loan {}
+
+impl AsRef<[u8]> for Loan {
+    fn as_ref(&self) -> &[u8] {
+        // SAFETY: the memory is never freed, and the kernel is not offered it while the loan lives.
+        unsafe { &*self.bytes }
+    }
+}
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        // The queue has a place for every buffer.
+        let _ = self.dropped.push(self.id);
+    }
+}
+
 impl Buffers {
     pub fn register(ring: &IoUring) -> io::Result<Self> {
         let mut buffers = Self {
+            lent: 0,
+            dropped: Box::leak(Box::new(ArrayQueue::new(COUNT.into()))),
             entries: pages(COUNT as usize * size_of::<BufRingEntry>())?.cast(),
             memory: pages(COUNT as usize * BUFFER_SIZE)?,
             tail: 0,
@@ -57,6 +91,30 @@ impl Buffers {
 
     pub fn give_back(&mut self, lease: Lease) {
         self.offer(lease.id);
+    }
+
+    /// The lease's unread bytes without a copy, unless too many buffers are away already.
+    pub fn lend(&mut self, lease: Lease) -> Result<Bytes, Lease> {
+        self.collect_dropped();
+        if self.lent == MOST_LENT {
+            return Err(lease);
+        }
+        self.lent += 1;
+        let bytes = std::ptr::from_ref(self.unread(&lease));
+        Ok(Bytes::from_owner(Loan {
+            bytes,
+            id: lease.id,
+            dropped: self.dropped,
+        }))
+    }
+
+    pub fn collect_dropped(&mut self) {
+        while self.lent > 0
+            && let Some(id) = self.dropped.pop()
+        {
+            self.lent -= 1;
+            self.offer(id);
+        }
     }
 
     fn address(&self, id: u16) -> *mut u8 {

@@ -18,6 +18,9 @@ use super::reactor::{Operation, Reactor, Unwatched};
 /// The kernel takes no more pieces in one message.
 const MAX_PIECES: usize = 1024;
 
+/// Fewer bytes are cheaper to copy than to lend.
+const WORTH_LENDING: usize = 4096;
+
 /// IORING_RECVSEND_POLL_FIRST: wait for data instead of first trying a read that would fail.
 const POLL_FIRST: u16 = 1;
 
@@ -93,8 +96,23 @@ impl Reactor {
         result
     }
 
+    /// All unread bytes without a copy, if they fill much of one buffer and are `most` at most.
+    pub fn lend(&mut self, key: usize, most: usize) -> Option<Bytes> {
+        let socket = &mut self.sockets[key];
+        let fits =
+            |lease: &mut Lease| (WORTH_LENDING..=most).contains(&self.buffers.unread(lease).len());
+        let lease = socket
+            .lease
+            .take_if(|lease| socket.kept.is_empty() && fits(lease))?;
+        self.buffers
+            .lend(lease)
+            .map_err(|lease| socket.lease = Some(lease))
+            .ok()
+    }
+
     /// Buffers are few, so bytes that a task left unread move to its socket's own memory.
     pub fn reclaim_buffers(&mut self) {
+        self.buffers.collect_dropped();
         for key in self.borrowers.drain(..) {
             if let Some(socket) = self.sockets.get_mut(key) {
                 socket.keep_lease(&mut self.buffers);
@@ -129,7 +147,7 @@ impl Reactor {
         }
         match -result {
             ..0 => socket.bytes_received += result as u64,
-            // Every buffer is back by the next turn.
+            // Half the buffers or more are back by the next turn.
             libc::ENOBUFS | libc::EINTR | libc::EAGAIN if !socket.abandoned => {
                 return self.receive(key);
             }

@@ -134,6 +134,17 @@ impl Stream {
         with(|reactor| reactor.read(self.key(), copy))
     }
 
+    /// At least one byte and at most `most`, uncopied where that pays. `None` at the input's end.
+    pub fn poll_bytes(&self, cx: &mut Context<'_>, most: usize) -> Poll<io::Result<Option<Bytes>>> {
+        if let Some(lent) = with(|reactor| reactor.lend(self.key(), most)) {
+            return Poll::Ready(Ok(Some(lent)));
+        }
+        self.poll_inspect(cx, |unread| {
+            let taken = &unread[..unread.len().min(most)];
+            Some((taken.len(), Bytes::copy_from_slice(taken)))
+        })
+    }
+
     pub fn has_unread(&self) -> bool {
         with(|reactor| reactor.read(self.key(), |unread| (0, !unread.is_empty())))
     }

@@ -106,6 +106,42 @@ fn sockets_that_leave_bytes_unread_do_not_starve_the_rest() {
 }
 
 #[test]
+fn lent_bytes_stay_intact_and_leave_buffers_for_others() {
+    const SIZE: usize = 20_000;
+    let address = serve(|mut stream| async move {
+        let (mut held, mut left) = (Vec::new(), SIZE);
+        while left > 0 {
+            let bytes = poll_fn(|cx| stream.poll_bytes(cx, left))
+                .await
+                .unwrap()
+                .unwrap();
+            left -= bytes.len();
+            held.push(bytes);
+        }
+        stream.write_u8(0).await.unwrap();
+        stream.read_u8().await.unwrap();
+        stream.send(held);
+        stream.drained().await.unwrap();
+    });
+    // The second crowd gets the buffers that the first gave back.
+    for _crowd in 0..2 {
+        let upload = |seed: u8| {
+            let mut client = TcpStream::connect(address).unwrap();
+            client.set_read_timeout(Some(PATIENCE)).unwrap();
+            client.write_all(&pattern(seed, SIZE)).unwrap();
+            client.read_exact(&mut [0]).unwrap();
+            (seed, client)
+        };
+        for (seed, mut client) in (0..200).map(upload).collect::<Vec<_>>() {
+            let mut echo = Vec::new();
+            client.write_all(&[0]).unwrap();
+            client.read_to_end(&mut echo).unwrap();
+            assert!(echo == pattern(seed, SIZE), "seed {seed}");
+        }
+    }
+}
+
+#[test]
 fn no_ring_of_the_doorbell_is_missed() {
     let (woken, wakes) = mpsc::channel();
     let doorbell = on_executor(move || {

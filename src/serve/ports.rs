@@ -3,6 +3,7 @@
 use std::io;
 use std::net::{SocketAddr, TcpListener};
 use std::os::unix::net::{UnixListener, UnixStream};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
 use socket2::{Domain, SockRef, Socket, Type};
@@ -13,6 +14,7 @@ use crate::control::explain_bind;
 
 /// The kernel lowers this to net.core.somaxconn.
 const BACKLOG: i32 = 65_535;
+const TEARDOWN: Duration = Duration::from_secs(2);
 
 pub struct Ports {
     /// At least one for each core. SO_REUSEPORT spreads connections over them.
@@ -77,7 +79,7 @@ impl Ports {
                  Stop it, change `listen`, or replace it with --takeover"
             );
         }
-        let probe = bind(address, false).map_err(explain)?;
+        let probe = probe(address).map_err(explain)?;
         let address = probe.local_addr()?.as_socket().unwrap_or(address);
         let claim = takeover::claim(address).map_err(explain)?;
         Ok(Self {
@@ -86,6 +88,19 @@ impl Ports {
             admin: None,
             predecessor: None,
         })
+    }
+}
+
+/// The kernel tears a killed gateway's rings down after its exit, and they hold its port till then.
+fn probe(address: SocketAddr) -> io::Result<Socket> {
+    let give_up = Instant::now() + TEARDOWN;
+    loop {
+        match bind(address, false) {
+            Err(error) if error.kind() == io::ErrorKind::AddrInUse && Instant::now() < give_up => {
+                std::thread::sleep(Duration::from_millis(5));
+            }
+            result => return result,
+        }
     }
 }
 

@@ -45,6 +45,16 @@ fn a_taken_port_is_noticed_whoever_has_it() {
 }
 
 #[test]
+fn a_killed_gateway_can_be_started_again_at_once() {
+    let launch = dev();
+    for _ in 0..5 {
+        let mut gateway = launch.start();
+        assert_eq!(gateway.get("/servingz").status, 200);
+        gateway.kill();
+    }
+}
+
+#[test]
 fn too_little_locked_memory_is_explained() {
     expect_failure(
         dev().through(&["prlimit", "--memlock=65536"]),

@@ -43,7 +43,7 @@ crate::settings! {
         /// For the controller and workers: the pipeline file.
         file: PathBuf = "pipeline.toml",
         /// The controller's control port: status, metrics and the page.
-        listen: SocketAddr = "127.0.0.1:9084",
+        listen: SocketAddr = "127.0.0.1:9085",
         /// Where a role's own consumer reaches that port. Unset: `http://` and `listen`.
         url: Option<String> = "",
         /// How long a controller must be silent before another takes over; at least 1s.

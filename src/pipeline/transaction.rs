@@ -1,14 +1,16 @@
 //! A transactional producer, as the controller and the workers use it.
 
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
-use rdkafka::ClientConfig;
+use rdkafka::consumer::ConsumerGroupMetadata;
 use rdkafka::producer::{BaseProducer, Producer};
+use rdkafka::{ClientConfig, TopicPartitionList};
 
 pub struct Transactor {
-    pub producer: BaseProducer,
-    pub limit: Duration,
+    pub producer: Arc<BaseProducer>,
+    limit: Duration,
 }
 
 impl Transactor {
@@ -25,6 +27,7 @@ impl Transactor {
             .create()?;
         let started = producer.init_transactions(limit * 2);
         started.context("cannot start Kafka transactions")?;
+        let producer = producer.into();
         Ok(Self { producer, limit })
     }
 
@@ -40,6 +43,25 @@ impl Transactor {
             let _ = self.producer.abort_transaction(self.limit);
         }
         result
+    }
+
+    /// Adds a group's offsets to the open transaction.
+    ///
+    /// librdkafka ignores the limit while it looks for the group's coordinator, and after a broker's
+    /// crash it may never look again. So the call has a thread, which can be left behind: what it
+    /// does later belongs to a transaction that nobody commits.
+    pub fn add_offsets(
+        &self,
+        offsets: TopicPartitionList,
+        membership: Arc<ConsumerGroupMetadata>,
+    ) -> anyhow::Result<()> {
+        let (producer, limit) = (self.producer.clone(), self.limit);
+        let (report, result) = mpsc::channel();
+        std::thread::Builder::new().spawn(move || {
+            report.send(producer.send_offsets_to_transaction(&offsets, &membership, limit))
+        })?;
+        let result = result.recv_timeout(limit);
+        Ok(result.context("the group's coordinator did not answer")??)
     }
 
     /// The library's own flush looks only every 100 ms, which every batch would have to wait.

@@ -1,5 +1,6 @@
 //! Commits a batch's results, dead letters and offsets in one transaction.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
@@ -7,7 +8,7 @@ use rdkafka::TopicPartitionList;
 use rdkafka::consumer::ConsumerGroupMetadata;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::message::{Header, OwnedHeaders};
-use rdkafka::producer::{BaseRecord, Producer};
+use rdkafka::producer::BaseRecord;
 
 use super::batch::Verdict;
 use super::duty::Duty;
@@ -61,10 +62,9 @@ impl<'a> Sink<'a> {
         &self,
         records: &[Record],
         verdicts: &[Verdict],
-        offsets: &TopicPartitionList,
-        membership: &ConsumerGroupMetadata,
+        offsets: TopicPartitionList,
+        membership: Arc<ConsumerGroupMetadata>,
     ) -> anyhow::Result<usize> {
-        let Transactor { producer, limit } = &self.transactor;
         let mut bytes = 0;
         let write = || {
             for (record, verdict) in records.iter().zip(verdicts) {
@@ -82,7 +82,7 @@ impl<'a> Sink<'a> {
             // Once Kafka has taken the offsets, this worker may commit even from outside its
             // group. By then its results must be in their topics, where a drain will see them.
             self.transactor.flush()?;
-            Ok(producer.send_offsets_to_transaction(offsets, membership, *limit)?)
+            self.transactor.add_offsets(offsets, membership)
         };
         self.transactor.run(write).context("cannot commit")?;
         Ok(bytes)

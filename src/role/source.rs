@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::CStr;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
@@ -57,7 +57,7 @@ pub struct Source {
     topic: String,
     /// As of the assignment under which the records were read. Kafka refuses it in any later
     /// generation, which is what keeps a worker that was frozen from committing twice.
-    membership: Option<ConsumerGroupMetadata>,
+    membership: Option<Arc<ConsumerGroupMetadata>>,
     committed: BTreeMap<i32, (i64, Tally)>,
 }
 
@@ -111,7 +111,7 @@ impl Source {
                 Some(Err(error)) => tolerate(error)?,
                 None => {
                     if let Some(membership) = self.consumer.context().lock().take() {
-                        self.membership = membership;
+                        self.membership = membership.map(Arc::new);
                         self.committed.clear();
                         let polled = self.membership.as_ref().map(|_| Polled::Assigned);
                         return Ok(polled.unwrap_or(Polled::Records(Vec::new())));
@@ -151,7 +151,7 @@ impl Source {
         done: &[Record],
         whole: bool,
         batch: &Tally,
-    ) -> anyhow::Result<Option<(TopicPartitionList, &ConsumerGroupMetadata)>> {
+    ) -> anyhow::Result<Option<(TopicPartitionList, Arc<ConsumerGroupMetadata>)>> {
         let Some(membership) = &self.membership else {
             ensure!(done.is_empty(), "records came without an assignment");
             return Ok(None);
@@ -200,7 +200,7 @@ impl Source {
             tally.streak = batch.streak;
             entry.set_metadata(String::from_utf8(log::encode(tally))?);
         }
-        Ok(Some((offsets, membership)))
+        Ok(Some((offsets, membership.clone())))
     }
 }
 

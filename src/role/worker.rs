@@ -258,7 +258,7 @@ impl Worker {
             let sent = outlets.count(&judgement.verdicts);
             let tally = Tally { streak, sent };
             if let Some((offsets, membership)) = source.progress(&records[..done], whole, &tally)? {
-                written = sink.commit(&records, &judgement.verdicts, &offsets, membership)?;
+                written = sink.commit(&records, &judgement.verdicts, offsets, membership)?;
             }
             if let Some(halt) = judgement.halt {
                 self.fruitless += u32::from(matches!(halt, Fault::Failed(_)));

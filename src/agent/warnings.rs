@@ -35,9 +35,16 @@ pub fn about_gateways(roster: &Roster, role: Role, now: Duration) -> Vec<String>
         };
         Some(format!("{} gives no report: {why}", member.slot.name))
     });
+    let hung = roster.hung(now).map(|member| {
+        format!(
+            "{} was told to stop, and neither ends nor answers: killing it frees its slot, and \
+             loses any records that it has buffered",
+            member.slot.name
+        )
+    });
     let failed = roster.has_failed_starts(now);
     let failed = failed.then(|| "gateways have failed to start: the events say which".into());
-    failed.into_iter().chain(silences).collect()
+    failed.into_iter().chain(silences).chain(hung).collect()
 }
 
 #[cfg(test)]

@@ -101,6 +101,14 @@ impl Member {
         }
     }
 
+    /// How long it has given no report, while its admin port is still open.
+    pub(super) fn silence(&self, now: Duration) -> Duration {
+        match self.answer {
+            Answer::Silent(_) => now - self.heard_at,
+            _ => Duration::ZERO,
+        }
+    }
+
     pub(super) fn holds_no_records(&self) -> bool {
         matches!(self.answer, Answer::Refused) || self.last_buffered == Some(0)
     }

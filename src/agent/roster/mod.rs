@@ -96,7 +96,8 @@ impl Roster {
         counted.fold(false, |any, one| std::mem::take(&mut one.is_stranger) | any)
     }
 
-    /// Whether at least half of the gateways that could tell say so.
+    /// Whether most of the gateways that could tell say so. On a tie, half can write, so Kafka is
+    /// there and the others are at fault.
     pub fn kafka_unreachable(&self) -> bool {
         let views = |state| {
             let members = self.members().filter(move |one| one.state == state);
@@ -109,7 +110,7 @@ impl Roster {
         if ready.is_empty() {
             ready.extend(views(State::Starting));
         }
-        !ready.is_empty() && ready.iter().filter(|ready| **ready).count() * 2 <= ready.len()
+        ready.iter().filter(|ready| **ready).count() * 2 < ready.len()
     }
 
     /// Whether every gateway that may get requests was heard, and can write.
@@ -118,6 +119,14 @@ impl Roster {
         self.count(State::Lost) == 0
             && self.count(State::Serving) > 0
             && serving.all(|one| one.health().is_some_and(|health| health.ready))
+    }
+
+    /// Those that were told to stop, and neither end nor answer. They are not killed: one may have
+    /// buffered records after its last report.
+    pub fn hung(&self, now: Duration) -> impl Iterator<Item = &Member> {
+        self.members().filter(move |one| {
+            one.state == State::Stopping && one.silence(now) >= self.settings.dead_after
+        })
     }
 
     pub fn has_failed_starts(&self, now: Duration) -> bool {

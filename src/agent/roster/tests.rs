@@ -1,5 +1,7 @@
 use super::*;
 use crate::agent::slots::Slots;
+use crate::agent::status::Role;
+use crate::agent::warnings::about_gateways;
 
 const WELL: Health = Health {
     serving: true,
@@ -234,6 +236,39 @@ fn a_gateway_that_alone_loses_kafka_is_replaced_and_an_outage_replaces_none() {
     world.set(3, WELL);
     world.pass(2, 3);
     world.expect(&[0, 2, 3], &[0, 2, 3]);
+}
+
+#[test]
+fn one_of_two_gateways_losing_kafka_is_no_outage() {
+    let mut world = World::of(2);
+    world.set(1, CUT_OFF);
+    world.pass(20, 2);
+    assert!(!world.roster.kafka_unreachable());
+    world.set(2, WELL);
+    world.pass(2, 2);
+    world.expect(&[0, 2], &[0, 2]);
+}
+
+#[test]
+fn a_gateway_that_ignores_the_order_to_stop_is_named() {
+    let mut world = World::of(2);
+    world.silence(1);
+    world.pass(20, 2);
+    assert_eq!(world.roster.hung(world.now).count(), 0);
+    world.set(2, WELL);
+    for _ in 0..100 {
+        world.silence(1);
+        world.pass(1, 2);
+    }
+    assert_eq!(
+        Vec::from_iter(world.routed.iter().copied()),
+        [0, 2].map(|rank| world.slots[rank].listen)
+    );
+    let warnings = about_gateways(&world.roster, Role::Leader, world.now);
+    assert!(
+        matches!(&warnings[..], [only] if only.contains(&world.slots[1].name)),
+        "{warnings:?}"
+    );
 }
 
 #[test]

@@ -1,12 +1,11 @@
 //! The `[agent]` section.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::ensure;
 
 use super::{balancer, etcd, policy, roster};
-use crate::config::Setting;
 
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(50);
 
@@ -49,13 +48,6 @@ impl Settings {
             );
         }
         self.scale.check()
-    }
-}
-
-impl Setting for IpAddr {
-    fn parse(text: &str) -> Result<Self, String> {
-        text.parse()
-            .map_err(|_| format!("{text:?} is not an IP address"))
     }
 }
 

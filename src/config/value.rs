@@ -116,6 +116,7 @@ macro_rules! from_str {
 from_str!(
     String: "text",
     PathBuf: "a path",
+    IpAddr: "an IP address",
     u16: "a whole number from 0 to 65535",
     u32: "a whole number",
     u64: "a whole number",

@@ -1,5 +1,6 @@
 //! What the control ports share: the rule for binding, the token check and Prometheus text.
 
+pub mod authorization;
 pub mod page;
 pub mod prometheus;
 
@@ -13,14 +14,14 @@ use axum::Router;
 use axum::extract::{Request, State};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
-use base64::prelude::*;
-use http::{HeaderMap, StatusCode, header};
+use http::{StatusCode, header};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use subtle::ConstantTimeEq;
 use tokio::sync::Semaphore;
 
 use crate::config::Secret;
+use authorization::Offer;
 
 const HEALTH_CHECKS: [&str; 3] = ["/healthz", "/readyz", "/servingz"];
 const MAX_CONNECTIONS: usize = 256;
@@ -119,26 +120,17 @@ pub fn explain_bind(setting: &str, address: SocketAddr, error: &io::Error) -> an
     anyhow!("cannot listen on {address} ({error}); {fix} `{setting}`")
 }
 
+/// A browser cannot send a bearer token, so the token also works as any user's password.
 async fn guard(State(token): State<Arc<Secret>>, request: Request, next: Next) -> Response {
     let expected = token.expose().as_bytes();
+    let offer = request.headers().get(header::AUTHORIZATION);
+    let offer = offer.and_then(|value| Offer::parse(value.as_bytes()));
     let allowed = HEALTH_CHECKS.contains(&request.uri().path())
-        || offered_token(request.headers()).is_some_and(|offered| offered.ct_eq(expected).into());
+        || offer.is_some_and(|offer| offer.secret().ct_eq(expected).into());
     if allowed {
         return next.run(request).await;
     }
     let challenge = [(header::WWW_AUTHENTICATE, "Basic realm=\"ringgate\"")];
     let advice = "send the admin token as `Authorization: Bearer`, or as the password\n";
     (StatusCode::UNAUTHORIZED, challenge, advice).into_response()
-}
-
-/// A browser cannot send a bearer token, so the token also works as any user's password.
-fn offered_token(headers: &HeaderMap) -> Option<Vec<u8>> {
-    let value = headers.get(header::AUTHORIZATION)?.to_str().ok()?;
-    let (scheme, rest) = value.split_once(' ')?;
-    if scheme.eq_ignore_ascii_case("bearer") {
-        return Some(rest.trim().into());
-    }
-    let pair = BASE64_STANDARD.decode(rest.trim()).ok()?;
-    let colon = pair.iter().position(|byte| *byte == b':')?;
-    Some(pair[colon + 1..].to_vec())
 }

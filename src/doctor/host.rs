@@ -6,12 +6,9 @@ use std::path::{Path, PathBuf};
 
 use super::Finding;
 use crate::config::{Config, Size};
-use crate::{gateway, runtime};
+use crate::{gateway, http, runtime};
 
 const OLDEST_KERNEL: (u32, u32) = (6, 1);
-/// For brokers, rings and files, beside one for each client.
-const SPARE_DESCRIPTORS: usize = 1024;
-const LOCKED_PER_EXECUTOR: usize = 512 << 10;
 /// Linux's default. The gateway asks for `FULL_BACKLOG` and gets the lesser.
 const LEAST_BACKLOG: u64 = 4096;
 const FULL_BACKLOG: u64 = 65_535;
@@ -84,7 +81,7 @@ impl Host {
         let Ok(allowed) = line.split_whitespace().nth(1)?.parse::<usize>() else {
             return Some(Finding::new("locked memory", "unlimited"));
         };
-        let needed = executors * LOCKED_PER_EXECUTOR;
+        let needed = executors * runtime::MIN_MEMLOCK as usize;
         let found = format!("{} allowed, up to {} needed", Size(allowed), Size(needed));
         let finding = Finding::new("locked memory", found);
         Some(match allowed < needed {
@@ -181,7 +178,7 @@ impl Host {
 }
 
 fn descriptors(allowed: usize, connections: usize) -> Finding {
-    let needed = connections.saturating_add(SPARE_DESCRIPTORS);
+    let needed = connections.saturating_add(http::RESERVED_DESCRIPTORS);
     let finding = Finding::new(
         "open files",
         format!("{allowed} allowed, for {connections} connections"),

@@ -4,17 +4,16 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use base64::prelude::*;
-
 use super::Rules;
 use super::connection::Connection;
 use super::head::Head;
 use super::refusal::Refusal;
 use crate::access::{Auth, Password, Principal};
+use crate::control::authorization::Offer;
+use crate::kafka::is_topic_name;
 use crate::producer::LookupError;
 use crate::runtime;
 
-const MAX_TOPIC_NAME: usize = 249;
 const PASSWORD_PATIENCE: Duration = Duration::from_secs(5);
 
 /// Whom a connection's certificate stands for, under those rules.
@@ -25,12 +24,7 @@ pub struct Caller(pub Option<Arc<Principal>>);
 
 impl Caller {
     pub fn check_topic(&self, topic: &str) -> Result<(), Refusal> {
-        let is_legal =
-            |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'.' | b'_' | b'-');
-        if matches!(topic, "" | "." | "..")
-            || topic.len() > MAX_TOPIC_NAME
-            || !topic.bytes().all(is_legal)
-        {
+        if !is_topic_name(topic) {
             return Err(LookupError::Invalid.into());
         }
         if topic.starts_with('_') {
@@ -76,42 +70,27 @@ impl Connection {
 
     async fn by_header(&self, offered: &[u8]) -> Result<Option<Arc<Principal>>, Refusal> {
         let rules = &self.server.front.rules;
-        match str::from_utf8(offered)
-            .ok()
-            .and_then(|offered| offered.split_once(' '))
-        {
-            Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") => Ok(rules
-                .load()
-                .access
-                .by_token(token.trim().as_bytes())
-                .cloned()),
-            Some((scheme, pair)) if scheme.eq_ignore_ascii_case("basic") => {
-                let pair = BASE64_STANDARD.decode(pair.trim()).unwrap_or_default();
-                let Some(colon) = pair.iter().position(|byte| *byte == b':') else {
-                    return Ok(None);
-                };
-                let (name, secret) = (String::from_utf8_lossy(&pair[..colon]), &pair[colon + 1..]);
-                let Some(named) = rules.load().access.by_name(&name).cloned() else {
-                    return Ok(None);
-                };
-                let is_token = rules
-                    .load()
-                    .access
-                    .by_token(secret)
-                    .is_some_and(|of| of.name == name);
-                let is_right = match &named.password {
-                    Some(stored) if !is_token => match stored.check_quickly(secret) {
-                        Some(is_right) => is_right,
-                        None => {
-                            Box::pin(self.check_password(stored.clone(), secret.to_vec())).await?
-                        }
-                    },
-                    _ => is_token,
-                };
-                Ok(is_right.then_some(named))
-            }
-            _ => Ok(None),
-        }
+        let (name, secret) = match Offer::parse(offered) {
+            Some(Offer::Bearer(token)) => return Ok(rules.load().access.by_token(token).cloned()),
+            Some(Offer::Basic { name, password }) => (name, password),
+            None => return Ok(None),
+        };
+        let Some(named) = rules.load().access.by_name(&name).cloned() else {
+            return Ok(None);
+        };
+        let is_token = rules
+            .load()
+            .access
+            .by_token(&secret)
+            .is_some_and(|of| of.name == name);
+        let is_right = match &named.password {
+            Some(stored) if !is_token => match stored.check_quickly(&secret) {
+                Some(is_right) => is_right,
+                None => Box::pin(self.check_password(stored.clone(), secret)).await?,
+            },
+            _ => is_token,
+        };
+        Ok(is_right.then_some(named))
     }
 
     async fn check_password(

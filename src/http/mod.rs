@@ -23,6 +23,6 @@ mod watch;
 mod wire;
 
 pub use accept::accept;
-pub use server::{Front, Rules, Server};
+pub use server::{Front, RESERVED_DESCRIPTORS, Rules, Server};
 pub use settings::{Limits, Settings};
 pub use tls::TlsSettings;

@@ -20,7 +20,7 @@ const MAX_STREAMS: u32 = 128;
 const STREAM_WINDOW: u32 = 256 * 1024;
 
 /// Descriptors kept from clients, so that brokers and the admin port can always be reached.
-const RESERVED_DESCRIPTORS: usize = 1024;
+pub const RESERVED_DESCRIPTORS: usize = 1024;
 
 /// What SIGHUP reloads.
 pub struct Rules {

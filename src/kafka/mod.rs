@@ -1,4 +1,4 @@
-//! The `[kafka]` section, and the library clients that it configures.
+//! The `[kafka]` section, the library clients that it configures, and Kafka's rule for names.
 
 mod sasl;
 mod tls;
@@ -12,6 +12,7 @@ pub use sasl::{Login, Mechanism, Sasl};
 pub use tls::Tls;
 
 const LONGEST_CLIENT_ID: usize = 255;
+const LONGEST_TOPIC: usize = 249;
 
 crate::settings! {
     pub struct Settings {
@@ -102,14 +103,24 @@ impl Settings {
     }
 }
 
+/// Whether Kafka lets a topic have this name.
+pub fn is_topic_name(name: &str) -> bool {
+    name.len() <= LONGEST_TOPIC
+        && !matches!(name, "" | "." | "..")
+        && name.bytes().all(is_name_byte)
+}
+
+fn is_name_byte(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() || matches!(byte, b'.' | b'_' | b'-')
+}
+
 fn split_address(address: &str) -> Option<(String, u16)> {
     let (host, port) = address.rsplit_once(':')?;
-    let is_name = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
     let host = match host.strip_prefix('[') {
         Some(rest) => rest
             .strip_suffix(']')
             .filter(|ip| ip.parse::<std::net::Ipv6Addr>().is_ok())?,
-        None if !host.is_empty() && host.bytes().all(is_name) => host,
+        None if !host.is_empty() && host.bytes().all(is_name_byte) => host,
         None => return None,
     };
     Some((host.to_owned(), port.parse().ok().filter(|port| *port > 0)?))

@@ -8,6 +8,7 @@ use anyhow::{Context, ensure};
 
 use super::log::LONGEST_LEASE;
 use super::state::Dispatch;
+use crate::kafka::is_topic_name;
 
 const PARTITIONS: RangeInclusive<u32> = 1..=10_000;
 const RATES: RangeInclusive<f64> = 0.001..=1e12;
@@ -124,10 +125,7 @@ fn within<T: PartialOrd + Display>(
 
 /// Topics that start with `_` are Kafka's and ringgate's own.
 fn check_kafka_name(key: &str, name: Option<&String>) -> anyhow::Result<()> {
-    let allowed = |letter: char| letter.is_ascii_alphanumeric() || "._-".contains(letter);
-    let fits = |name: &String| {
-        name.len() <= 249 && !name.starts_with(['_', '.']) && name.chars().all(allowed)
-    };
+    let fits = |name: &String| is_topic_name(name) && !name.starts_with(['_', '.']);
     ensure!(
         name.is_none_or(fits),
         "`{key}` must be up to 249 letters, digits, `.`, `_` and `-`, not starting with `_` or `.`"

@@ -8,7 +8,7 @@ use anyhow::{Context, anyhow, bail};
 use super::reactor::Ring;
 
 /// glommio refuses to start with less.
-const MIN_MEMLOCK: u64 = 512 * 1024;
+pub const MIN_MEMLOCK: u64 = 512 * 1024;
 
 /// Checks that executors can run here. glommio would panic instead, and blame the kernel.
 pub fn check_host() -> anyhow::Result<()> {

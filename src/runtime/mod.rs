@@ -15,7 +15,7 @@ mod timer;
 
 pub use doorbell::Doorbell;
 pub use executor::{Executor, spawn, start, yield_now};
-pub use host::{allowed_cpus, check_host, memory_limit, raise_descriptor_limit};
+pub use host::{MIN_MEMLOCK, allowed_cpus, check_host, memory_limit, raise_descriptor_limit};
 pub use listener::Listener;
 pub use reactor::{now, on_doorbell};
 pub use stream::Stream;

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use crate::kafka::is_topic_name;
 use crate::producer::{Cluster, is_due, no_later};
 
 /// Different questions, and askers in all, that may wait at once.
@@ -46,7 +47,7 @@ pub struct Lookups {
 impl Lookups {
     pub fn add(&mut self, ticket: u64, query: Query, now: Instant) {
         let no_room = self.waiting.len() >= MOST_QUERIES && !self.waiting.contains_key(&query);
-        if matches!(&query, Query::Topic(name) if !is_legal(name)) {
+        if matches!(&query, Query::Topic(name) if !is_topic_name(name)) {
             self.answers.push_back((ticket, Err(LookupError::Invalid)));
         } else if no_room || self.waiters >= MOST_WAITERS {
             self.answers.push_back((ticket, Err(LookupError::Busy)));
@@ -105,9 +106,4 @@ impl Lookups {
         let oldest = self.waiting.values().map(|waiters| waiters[0].1).min();
         self.expire_at = oldest.map(|asked| asked + PATIENCE);
     }
-}
-
-fn is_legal(name: &str) -> bool {
-    let legal = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
-    name.len() <= 249 && !matches!(name, "" | "." | "..") && name.bytes().all(legal)
 }

@@ -72,7 +72,5 @@ fn a_producer_is_forgotten_after_the_window() {
         send(&gateway, "", "");
         gateway.metric("producers") == 1.0
     });
-    eventually("it is forgotten", PATIENCE, || {
-        gateway.metric("producers") == 0.0
-    });
+    gateway.wait_for_metric("producers", 0.0);
 }

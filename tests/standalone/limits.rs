@@ -3,7 +3,7 @@
 use std::thread::sleep;
 use std::time::Duration;
 
-use ringgate_testkit::gateway::PATIENCE;
+use ringgate_testkit::gateway::{PATIENCE, cpu_time};
 use ringgate_testkit::kafka::eventually;
 use ringgate_testkit::raw::{Socket, exchange, head, post};
 
@@ -52,7 +52,7 @@ fn a_request_past_a_size_limit_writes_nothing() {
         413
     );
     assert_eq!(gateway.metric("records_total"), 0.0);
-    assert_eq!(gateway.metric("memory_used_bytes"), 0.0);
+    gateway.wait_for_metric("memory_used_bytes", 0.0);
 }
 
 #[test]
@@ -74,9 +74,7 @@ fn a_declared_length_pins_nothing_and_unfinished_bodies_at_most_half() {
     for socket in &mut sockets[..2] {
         socket.send(vec![b' '; (3 << 20) - 1]);
     }
-    eventually("both bodies are charged", PATIENCE, || {
-        gateway.metric("memory_used_bytes") == (6 << 20) as f64
-    });
+    gateway.wait_for_metric("memory_used_bytes", (6 << 20) as f64);
     let refused = sockets[2].send(vec![b' '; 3 << 20]).reply();
     assert!(
         refused.status == 429 && refused.head.contains("retry-after: 1"),
@@ -84,9 +82,7 @@ fn a_declared_length_pins_nothing_and_unfinished_bodies_at_most_half() {
     );
     assert_eq!(gateway.post("/topics/t", ONE_RECORD).status, 200);
     drop(sockets);
-    eventually("the budget is free", PATIENCE, || {
-        gateway.metric("memory_used_bytes") == 0.0
-    });
+    gateway.wait_for_metric("memory_used_bytes", 0.0);
 }
 
 #[test]
@@ -96,19 +92,18 @@ fn slow_clients_run_out_of_time() {
         .iter()
         .fold(dev(), |launch, time| launch.set(time, "1500ms"))
         .start();
-    let connect = || Socket::connect(&gateway.listen);
-    let (mut silent, mut heading, mut stopped, mut rested, mut trickling) =
-        (connect(), connect(), connect(), connect(), connect());
-    heading.send("POST /topics/t HTTP/1.1\r\nHo");
-    stopped.send(head("/topics/t", 1000, "") + "{");
-    assert_eq!(
-        rested
-            .send(post("/topics/t", ONE_RECORD, ""))
-            .reply()
-            .status,
-        200
-    );
-    trickling.send(head("/topics/t", 1000, ""));
+    // Each speaks as soon as it is connected, or it might run out of idle time instead.
+    let saying = |text: String| {
+        let mut socket = Socket::connect(&gateway.listen);
+        socket.send(text);
+        socket
+    };
+    let mut silent = Socket::connect(&gateway.listen);
+    let mut heading = saying("POST /topics/t HTTP/1.1\r\nHo".into());
+    let mut stopped = saying(head("/topics/t", 1000, "") + "{");
+    let mut rested = saying(post("/topics/t", ONE_RECORD, ""));
+    assert_eq!(rested.reply().status, 200);
+    let mut trickling = saying(head("/topics/t", 1000, ""));
     eventually(
         "both bodies time out though one trickles on",
         PATIENCE,
@@ -121,7 +116,7 @@ fn slow_clients_run_out_of_time() {
         assert_eq!(socket.reply().status, 408);
     }
     assert_eq!((silent.rest(), rested.rest()), (vec![], vec![]));
-    assert_eq!(gateway.metric("memory_used_bytes"), 0.0);
+    gateway.wait_for_metric("memory_used_bytes", 0.0);
 }
 
 #[test]
@@ -134,12 +129,8 @@ fn a_reply_is_charged_until_it_is_read_or_its_time_is_up() {
     let body = format!("{{\"records\":[{}{{}}]}}", "{},".repeat(299_999));
     let mut socket = Socket::connect(&gateway.listen);
     socket.send(post("/topics/t", &body, ""));
-    eventually("it is answered", PATIENCE, || {
-        gateway.metric("requests_total") == 2.0
-    });
-    eventually("the reply is dropped", PATIENCE, || {
-        gateway.metric("memory_used_bytes") == 0.0
-    });
+    gateway.wait_for_metric("requests_total", 2.0);
+    gateway.wait_for_metric("memory_used_bytes", 0.0);
     assert!(socket.try_reply().is_err());
 }
 
@@ -170,9 +161,10 @@ fn running_out_of_descriptors_neither_spins_nor_kills() {
     eventually("accepting fails", PATIENCE, || {
         gateway.log().contains("Too many open files")
     });
-    let before = gateway.metric("core_busy_seconds_total");
+    // Not from its metrics: the admin port cannot accept a connection either.
+    let before = cpu_time(gateway.pid());
     sleep(Duration::from_secs(1));
-    assert!(gateway.metric("core_busy_seconds_total") - before < 0.3);
+    assert!(cpu_time(gateway.pid()) - before < Duration::from_millis(300));
     drop(crowd);
     let request = post("/topics/t", ONE_RECORD, "");
     eventually("it serves again", PATIENCE, || {

@@ -9,7 +9,7 @@ use reqwest::blocking::{Client, RequestBuilder};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::kafka::{eventually, free_port, spawn_tied};
+use crate::kafka::{eventually, free_port, spawn_freezable};
 
 /// Long enough for a debug build on a busy machine.
 pub const PATIENCE: Duration = Duration::from_secs(90);
@@ -95,7 +95,7 @@ impl Launch {
         let mut command = self.command();
         command.stdout(log.try_clone().unwrap()).stderr(log);
         let mut gateway = Gateway {
-            child: spawn_tied(command),
+            child: spawn_freezable(command),
             listen: self.listen.clone(),
             admin: self.admin.clone(),
             client: client().build().unwrap(),
@@ -119,7 +119,17 @@ impl Launch {
 
 /// An HTTP client that goes straight to its target and outwaits a delivery deadline.
 pub fn client() -> reqwest::blocking::ClientBuilder {
-    Client::builder().no_proxy().timeout(PATIENCE)
+    // The admin port closes a connection after ten idle seconds, and no request may meet that.
+    let client = Client::builder().pool_idle_timeout(Duration::from_secs(3));
+    client.no_proxy().timeout(PATIENCE)
+}
+
+/// What all the threads of a process have used, in user space and in the kernel.
+pub fn cpu_time(pid: u32) -> Duration {
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
+    let fields = stat.rsplit_once(") ").unwrap().1.split(' ');
+    let ticks = fields.skip(11).take(2);
+    Duration::from_millis(10 * ticks.map(|it| it.parse::<u64>().unwrap()).sum::<u64>())
 }
 
 /// Killed when dropped; its log is printed if the test is failing.
@@ -206,6 +216,22 @@ impl Gateway {
         samples
             .map(|rest| rest.rsplit(' ').next().unwrap().parse::<f64>().unwrap())
             .sum()
+    }
+
+    /// Waits until [`metric`](Self::metric) has this value. A gauge may trail the reply that moved it.
+    #[track_caller]
+    pub fn wait_for_metric(&self, name: &str, value: f64) {
+        eventually(&format!("{name} is {value}"), PATIENCE, || {
+            self.metric(name) == value
+        });
+    }
+
+    /// Has it look a topic up. A first lookup gives Kafka only three seconds, which a crowd of
+    /// requests or a broker that has just started can use up.
+    pub fn learn(&self, topic: &str) {
+        eventually("the gateway knows the topic", PATIENCE, || {
+            self.get(&format!("/topics/{topic}")).status == 200
+        });
     }
 
     /// Its standard output and error so far.

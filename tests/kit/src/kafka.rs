@@ -15,7 +15,7 @@ use rdkafka::ClientConfig;
 
 pub use cluster::{Broker, Cluster};
 pub use read::Record;
-pub use support::{eventually, free_port, spawn_tied, unique_name};
+pub use support::{eventually, free_port, spawn_freezable, spawn_tied, unique_name};
 
 /// Long enough for a JVM on a machine that is busy with other work.
 const PATIENCE: Duration = Duration::from_secs(120);

@@ -83,8 +83,12 @@ fn a_storm_of_429s_loses_and_repeats_nothing(language: Language) {
     );
     let relay = Relay::passing(&gateway.url(""));
     let mut client = language.start(&[&relay.url], &[("token", TOKEN), ("batch_records", "200")]);
-    let started = Instant::now();
+    // All are queued first, or a slow sender might stay within the quota.
+    freeze(&gateway);
     client.send_numbered(&topic, 0..4000);
+    client.report();
+    let started = Instant::now();
+    gateway.signal(libc::SIGCONT);
     let counts = client.close(PATIENCE);
     let seconds = started.elapsed().as_secs() as usize;
 

@@ -101,7 +101,13 @@ pub fn audit(kafka: &Kafka, topic: &str, client: &mut dyn Library) -> Audit {
     let stored = kafka.read(topic);
     let mut labels = HashSet::new();
     let mut latest = HashMap::new();
-    for record in stored.iter().filter(|record| labels.insert(record.text())) {
+    // An unknown record may still arrive, behind later ones.
+    let in_doubt: HashSet<&str> = (fates.iter())
+        .filter(|(_, fate)| matches!(fate, Fate::Failed(Outcome::Unknown, _)))
+        .map(|(label, _)| label.as_str())
+        .collect();
+    let firsts = stored.iter().filter(|record| labels.insert(record.text()));
+    for record in firsts.filter(|record| !in_doubt.contains(record.text())) {
         let number: u64 = record.text().rsplit('-').next().unwrap().parse().unwrap();
         let before = latest.insert(&record.key, number);
         assert!(

@@ -21,6 +21,7 @@ pub fn stay_few_under_many_clients(kafka: &Kafka) {
     let gateway = launch(&kafka.brokers())
         .set("limits.idle_time", "1h")
         .start();
+    gateway.learn(&topic);
     let mut clients = Vec::new();
     while clients.len() < CLIENTS {
         let first = clients.len();

@@ -103,9 +103,7 @@ impl Load {
         self.stop.store(true, Relaxed);
         let finish = |client: Client| (client.plan.topic, client.thread.join().unwrap());
         let clients: Vec<_> = self.clients.drain(..).map(finish).collect();
-        eventually("the buffer empties", PATIENCE, || {
-            gateway.metric("buffered_records") == 0.0
-        });
+        gateway.wait_for_metric("buffered_records", 0.0);
         let resends = gateway.metric("buffered_resends_total") as usize;
         assert!(gateway.stop().success());
 

@@ -1,6 +1,7 @@
 //! One etcd node with authentication on, read with etcdctl.
 
 use std::net::TcpStream;
+use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use ringgate_testkit::kafka::{eventually, free_port, output_of};
@@ -31,6 +32,8 @@ impl Etcd {
                 &peer,
             ])
             .args(["--initial-cluster", &format!("default={peer}")])
+            // A disk that is busy with other tests would hold a lease's renewal up.
+            .arg("--unsafe-no-fsync")
             .args([
                 "--bcrypt-cost",
                 "4",
@@ -41,6 +44,8 @@ impl Etcd {
                 "--data-dir",
             ])
             .arg(fleet.path("etcd"));
+        // A test freezes it; see `spawn_freezable`.
+        command.process_group(0);
         let process = Process::start(command, &fleet.path("etcd.log"));
         eventually("etcd listens", PATIENCE, || {
             TcpStream::connect(("127.0.0.1", port)).is_ok()

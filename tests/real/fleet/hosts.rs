@@ -75,13 +75,9 @@ fn agents_on_different_machines_share_hosts_and_act_only_under_a_lease() {
         )],
     );
     let pids: Vec<u32> = each(&started, "pid");
-    assert_eq!(
-        each::<u32>(
-            &second.until("two are seen", |status| status["serving"] == 2),
-            "pid"
-        ),
-        pids
-    );
+    second.until("the same two are seen", |status| {
+        status["serving"] == 2 && each::<u32>(status, "pid") == pids
+    });
 
     // A leader that has never heard a gateway learns of it from the balancer, and leaves it there.
     drop((second, first));

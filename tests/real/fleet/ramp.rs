@@ -54,13 +54,16 @@ fn ramp(kind: Kind) {
     let balancer = Balancer::start(kind, &fleet);
     let settings = [SETTINGS, &etcd.settings(), &balancer.settings()].join("\n");
     fleet.configure(&kafka.brokers(), &settings);
+    let all_agree = |status: &Value, size: usize| {
+        let listed: Vec<String> = each(status, "listen");
+        is_settled(status, size)
+            && fleet.processes().len() == size
+            && balancer.members() == listed
+            && etcd.members() == listed
+    };
     let agree = |agent: &Agent, size: usize| {
         agent.until("agent, balancer, etcd and processes agree", |status| {
-            let listed: Vec<String> = each(status, "listen");
-            is_settled(status, size)
-                && fleet.processes().len() == size
-                && balancer.members() == listed
-                && etcd.members() == listed
+            all_agree(status, size)
         })
     };
 
@@ -70,7 +73,9 @@ fn ramp(kind: Kind) {
 
     let load = Load::start(&balancer.address, &topic, 500);
     load.wait_for_count(1_000);
-    let status = first.until("500 are counted once, not once a gateway", counts_500);
+    let status = first.until("500 are counted once, not once a gateway", |status| {
+        counts_500(status) && !status["wanted"].is_null()
+    });
     assert_eq!(status["wanted"], SMALL);
 
     load.set_producers(20_000);
@@ -89,17 +94,22 @@ fn ramp(kind: Kind) {
     load.wait_for_count(load.count() + 200);
 
     let mut agents = Vec::from([(); 2].map(|()| fleet.agent(&[], &NO_SHRINKING)));
-    let leader = take_leader(&mut agents);
-    assert_eq!(
-        each::<u32>(&agree(&leader, LARGE), "pid"),
-        each::<u32>(&grown, "pid")
-    );
+    // A stall can cost a leader its lease, so both are asked until one of them has taken over.
+    let mut take_leader = || {
+        let mut leaders = Vec::new();
+        eventually("one agent leads, and all agree", PATIENCE, || {
+            let statuses = agents.iter().map(|agent| agent.until("a status", |_| true));
+            let statuses = statuses.enumerate();
+            leaders = statuses.filter(|(_, it)| it["role"] == "leader").collect();
+            leaders.len() == 1 && all_agree(&leaders[0].1, LARGE)
+        });
+        let (index, status) = leaders.remove(0);
+        assert_eq!(each::<u32>(&status, "pid"), each::<u32>(&grown, "pid"));
+        agents.remove(index)
+    };
+    let leader = take_leader();
     signal(leader.process.pid(), libc::SIGKILL);
-    let agent = take_leader(&mut agents);
-    assert_eq!(
-        each::<u32>(&agree(&agent, LARGE), "pid"),
-        each::<u32>(&grown, "pid")
-    );
+    let agent = take_leader();
 
     balancer.forget();
     agree(&agent, LARGE);
@@ -167,19 +177,10 @@ fn counts_500(status: &Value) -> bool {
     status["producers"].as_u64().unwrap().abs_diff(500) < 10
 }
 
-fn take_leader(agents: &mut Vec<Agent>) -> Agent {
-    let mut leaders = Vec::new();
-    eventually("one agent leads", PATIENCE, || {
-        let leads = |index: &usize| agents[*index].until("a status", |_| true)["role"] == "leader";
-        leaders = (0..agents.len()).filter(leads).collect();
-        leaders.len() == 1
-    });
-    agents.remove(leaders[0])
-}
-
 fn outlast_the_outage(agent: &Agent, balancer: &Balancer) {
     let status = agent.until("the outage is seen", |status| {
-        status["cause"] == "kafka_unreachable"
+        // A round shows its decision a moment before its gateways.
+        status["cause"] == "kafka_unreachable" && status["kafka_unreachable"] == true
     });
     let (gateways, began) = (each::<String>(&status, "listen"), Instant::now());
     assert_eq!(gateways.len(), LARGE);

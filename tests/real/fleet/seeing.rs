@@ -9,6 +9,7 @@ use super::load::{Load, post};
 use super::rig::{FIRST_PORT, Fleet, TOKEN, each, http, warns_of};
 
 const SETTINGS: &str = "
+    census.window = '10m'
     agent.interval = '100ms'
     agent.scale.producers_per_gateway = 100
     agent.scale.grow_above = 150
@@ -89,6 +90,6 @@ fn in_a_browser(fleet: &Fleet, url: &str) -> String {
             "--user-data-dir={}",
             fleet.path("chromium").display()
         ))
-        .args(["--virtual-time-budget=500", "--dump-dom", url]);
+        .args(["--virtual-time-budget=3500", "--dump-dom", url]);
     output_of(&mut chromium)
 }

@@ -16,6 +16,8 @@ fn what_was_accepted_outlasts_an_outage_in_order() {
         .set("producer.count", cores())
         .set("memory", "2MiB");
     let gateway = launch.set("producer.delivery_timeout", "1s").start();
+    gateway.learn(&topic);
+    gateway.learn(&other);
     // A connection each, so that successive requests reach different cores.
     let send = |topic: &str, first: u64| {
         let request = post(
@@ -26,9 +28,7 @@ fn what_was_accepted_outlasts_an_outage_in_order() {
         exchange(&gateway.listen, request).unwrap().status
     };
     assert_eq!((send(&topic, 0), send(&other, 0)), (202, 202));
-    eventually("the first records land", PATIENCE, || {
-        gateway.metric("buffered_records") == 0.0
-    });
+    gateway.wait_for_metric("buffered_records", 0.0);
 
     kafka.broker(1).freeze();
     let mut accepted = 100;
@@ -51,11 +51,9 @@ fn what_was_accepted_outlasts_an_outage_in_order() {
     std::thread::sleep(Duration::from_secs(2));
 
     kafka.broker(1).thaw();
-    eventually("the buffer empties", PATIENCE, || {
-        gateway.metric("buffered_records") == 0.0
-    });
+    gateway.wait_for_metric("buffered_records", 0.0);
     assert!(numbers(&kafka, &topic) == Vec::from_iter(0..accepted));
-    assert_eq!(gateway.metric("memory_used_bytes"), 0.0);
+    gateway.wait_for_metric("memory_used_bytes", 0.0);
 }
 
 #[test]
@@ -76,9 +74,7 @@ fn what_kafka_refuses_for_good_is_counted_and_logged() {
             .status,
         404
     );
-    eventually("the buffer empties", PATIENCE, || {
-        gateway.metric("buffered_records") == 0.0
-    });
+    gateway.wait_for_metric("buffered_records", 0.0);
     assert_eq!(gateway.metric("buffered_records_lost_total"), 1.0);
     assert!(gateway.log().contains("buffered records were lost"));
     assert_eq!(kafka.read(&topic).len(), 2);

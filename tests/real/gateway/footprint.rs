@@ -46,9 +46,7 @@ fn large_bodies_and_a_frozen_broker_stay_within_the_budget() {
     eventually("it recovers", PATIENCE, || {
         gateway.post(&path, records([1])).status == 200
     });
-    eventually("the budget is free", PATIENCE, || {
-        gateway.metric("memory_used_bytes") == 0.0
-    });
+    gateway.wait_for_metric("memory_used_bytes", 0.0);
 }
 
 /// A tenth are cut in the body, and a tenth before the reply.
@@ -80,25 +78,29 @@ fn churn(gateway: &Gateway, path: &str, connections: usize) {
 
 fn short_connections_leave_nothing(connections: usize) {
     let kafka = Kafka::shared();
-    let path = format!("/topics/{}", kafka.topic("churn", 4));
+    let topic = kafka.topic("churn", 4);
+    let path = format!("/topics/{topic}");
     let gateway = serve_on_two_cores(&kafka).start();
+    gateway.learn(&topic);
     let state = || {
-        (
-            gateway.descriptors(),
-            gateway.metric("broker_connections"),
-            gateway.metrics().lines().count(),
-        )
+        let to_brokers = gateway.metric("broker_connections") as usize;
+        let series = gateway.metrics().lines().count();
+        (gateway.descriptors() - to_brokers, to_brokers, series)
     };
     churn(&gateway, &path, 4000);
     let (before, memory) = (state(), gateway.memory("RssAnon"));
     churn(&gateway, &path, connections);
+    // A socket is closed a moment after it is counted out. The spare one is on the admin port.
+    eventually("the descriptors are closed", PATIENCE, || {
+        state().0 <= before.0 + 1
+    });
     let (after, grown) = (state(), gateway.memory("RssAnon").saturating_sub(memory));
     println!(
         "{connections} connections: {before:?} became {after:?}, RSS grew {} KiB",
         grown / 1024
     );
     // A stall on a busy machine opens the broker's second connection, and a rare status its series.
-    assert!(after.0 <= before.0 + 1 && after.1 <= 3.0 && after.2 <= before.2 + 1);
+    assert!(after.1 <= 3 && after.2 <= before.2 + 1);
     assert!(grown < 4 * MIB);
 }
 

@@ -66,8 +66,10 @@ fn health_checks_fail_first_and_requests_are_still_served() {
 #[test]
 fn records_left_at_the_deadline_are_counted_and_their_clients_told() {
     let kafka = Kafka::private(1);
-    let path = format!("/topics/{}", kafka.topic("deadline", 1));
+    let topic = kafka.topic("deadline", 1);
+    let path = format!("/topics/{topic}");
     let mut gateway = serve(&kafka).set("shutdown.deadline", "1s").start();
+    gateway.learn(&topic);
     assert_eq!(gateway.post(&path, records([0])).status, 200);
     kafka.broker(1).freeze();
     assert_eq!(
@@ -78,9 +80,7 @@ fn records_left_at_the_deadline_are_counted_and_their_clients_told() {
     );
     let mut waiting = Socket::connect(&gateway.listen);
     waiting.send(post(&path, &records([4]), ""));
-    eventually("both are in flight", PATIENCE, || {
-        gateway.metric("requests_in_flight") == 2.0
-    });
+    gateway.wait_for_metric("requests_in_flight", 2.0);
     assert_eq!(gateway.stop().code(), Some(1));
     assert!(gateway.log().contains("stopped with 4 records"));
     let reply = waiting.reply();

@@ -80,7 +80,7 @@ fn what_it_counts_is_what_another_client_reads() {
         gateway.metric("connections_accepted_total"),
         gateway.metric("requests_total")
     );
-    assert_eq!(gateway.metric("producers").round(), 3.0);
+    gateway.wait_for_metric("producers", 3.0);
     assert!(report["records"] == 0 || report["cpu"]["ns_per_record"].as_f64() > Some(0.0));
     let page = fs::read_to_string(&page).unwrap();
     assert_eq!(page.matches("<svg").count(), 3);

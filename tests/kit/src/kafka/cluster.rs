@@ -8,7 +8,7 @@ use std::thread;
 
 use tempfile::TempDir;
 
-use super::{PATIENCE, eventually, free_port, java, output_of, spawn_tied};
+use super::{PATIENCE, eventually, free_port, java, output_of, spawn_freezable};
 
 pub(super) const PLAINTEXT: &str = "PLAINTEXT";
 const CONTROLLER_ID: i32 = 100;
@@ -306,7 +306,7 @@ impl Broker {
             .arg(self.write_properties())
             .stdout(log.try_clone().unwrap())
             .stderr(log);
-        self.state().process = Some(spawn_tied(command));
+        self.state().process = Some(spawn_freezable(command));
         eventually("a Kafka node starts", PATIENCE * 2, || {
             let ended = self.state().process.as_mut().unwrap().try_wait().unwrap();
             assert!(ended.is_none(), "Kafka ended:\n{}", self.log());

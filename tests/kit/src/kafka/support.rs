@@ -60,6 +60,13 @@ pub fn unique_name(prefix: &str) -> String {
     format!("{prefix}-{:012x}", fastrand::u64(..1 << 48))
 }
 
+/// Like [`spawn_tied`], for a child that a test may freeze. It gets a process group of its own: when
+/// the shell that started the tests ends, the kernel hangs up on their group if a member is stopped.
+pub fn spawn_freezable(mut command: Command) -> Child {
+    command.process_group(0);
+    spawn_tied(command)
+}
+
 /// Starts a child that the kernel kills when the test process ends, however it ends.
 pub fn spawn_tied(mut command: Command) -> Child {
     type Job = (Command, Sender<io::Result<Child>>);

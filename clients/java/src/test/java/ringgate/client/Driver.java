@@ -103,7 +103,9 @@ final class Driver {
                 String label = key + "-" + number;
                 CompletableFuture<Written> future = client.send(topic, key, Value.text(label));
                 sent.add(new Sent(label, future));
-                if (describe(future).endsWith("CLOSED")) {
+                // Not by its cause: a record that was accepted a moment ago can fail as CLOSED too.
+                String failure = future.handle((at, error) -> String.valueOf(error)).getNow("");
+                if (failure.endsWith("the client is closed")) {
                     return;
                 }
             }

@@ -1,7 +1,7 @@
 //! Opens a file or the standard input, and undoes gzip and UTF-16.
 
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, Cursor, Read};
+use std::io::{self, BufRead, BufReader, Cursor, IsTerminal, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
@@ -45,6 +45,10 @@ impl Input {
             size: metadata.is_file().then_some(metadata.len()),
             path: Some(path.into()),
         })
+    }
+
+    pub fn is_typed(&self) -> bool {
+        self.path.is_none() && io::stdin().is_terminal()
     }
 
     pub fn open(&self, progress: &ProgressBar) -> io::Result<Stream> {

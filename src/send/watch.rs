@@ -179,7 +179,14 @@ fn summary(report: &Report, written_in_a_row: u64, topic: &str, time: Duration) 
         (later, "of them after the first failure"),
         (report.not_written, "not written"),
         (report.unknown, "perhaps written"),
-        (report.resent, "resent"),
+        (
+            report.resent,
+            if report.resent == 1 {
+                "resend"
+            } else {
+                "resends"
+            },
+        ),
     ] {
         if count > 0 {
             summary += &format!("; {} {what}", HumanCount(count));
@@ -193,10 +200,10 @@ fn records(count: u64) -> String {
     format!("{} record{plural}", HumanCount(count))
 }
 
-/// It draws only if standard error is a terminal.
+/// It draws only if standard error is a terminal, and never over what the user is typing.
 fn progress_bar(inputs: &[Input], quiet: bool) -> anyhow::Result<ProgressBar> {
     let (bar, template) = match inputs.iter().map(|input| input.size).sum() {
-        _ if quiet => return Ok(ProgressBar::hidden()),
+        _ if quiet || inputs.iter().any(Input::is_typed) => return Ok(ProgressBar::hidden()),
         Some(size) => (
             ProgressBar::new(size),
             "{wide_bar} {bytes}/{total_bytes} read, {msg}",

@@ -56,6 +56,10 @@ end
 ---@return Member?
 local function pick(tried)
     local list = members()
+    -- Another worker may have emptied the list since this request was let through.
+    if #list == 0 then
+        list = ngx.ctx.members
+    end
     for _, must_be_healthy in ipairs({ true, false }) do
         -- Drawing again, rather than taking the next, keeps a sick member's share off its neighbour.
         local start = math.random(#list + 1)
@@ -71,12 +75,14 @@ end
 --- With no gateway, as after a restart, waits for the agent's next round instead of refusing.
 function ringgate.await_members()
     local deadline = ngx.now() + WAIT_FOR_MEMBERS_SECONDS
-    while #members() == 0 do
+    ngx.ctx.members = members()
+    while #ngx.ctx.members == 0 do
         if ngx.now() >= deadline then
             ngx.header["Retry-After"] = 1
             return ngx.exit(ngx.HTTP_SERVICE_UNAVAILABLE)
         end
         ngx.sleep(0.1)
+        ngx.ctx.members = members()
     end
 end
 

@@ -8,11 +8,13 @@ use anyhow::{Context, bail};
 use base64::prelude::*;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
-use rdkafka::message::{BorrowedMessage, Headers, Message};
+use rdkafka::message::{BorrowedMessage, Message};
 use rdkafka::{Offset, TopicPartitionList};
 use serde_json::{Value, json};
 
 use crate::config::Source;
+use crate::pipeline::client::Client;
+use crate::role::read_headers;
 
 const PATIENCE: Duration = Duration::from_secs(15);
 
@@ -55,6 +57,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         .set("auto.offset.reset", "earliest")
         .set("fetch.wait.max.ms", "100")
         .create()?;
+    let consumer = Client::new(consumer);
     let mut unfinished = partitions(&consumer, &args)?;
     let start = args.last.map_or(Offset::Beginning, |last| match last {
         0 => Offset::End,
@@ -128,8 +131,8 @@ fn print(record: &BorrowedMessage<'_>, as_json: bool, out: &mut impl Write) -> i
         out.write_all(record.payload().unwrap_or_default())?;
         return out.write_all(b"\n");
     }
-    let headers = record.headers().into_iter().flat_map(Headers::iter);
-    let headers = headers.map(|header| json!({"key": header.key, "value": spell(header.value)}));
+    let headers = read_headers(record).into_iter();
+    let headers = headers.map(|(key, value)| json!({"key": key, "value": spell(value.as_deref())}));
     let line = json!({
         "partition": record.partition(),
         "offset": record.offset(),

@@ -101,6 +101,11 @@ pub fn between(old: &State, new: &State) -> Vec<String> {
         {
             lines.push(format!("{id} is {}", phase.word()));
         }
+        if new.vouched.contains(id) && !old.vouched.contains(id) {
+            lines.push(format!(
+                "{id}: the program works, so what fails here is a dead letter"
+            ));
+        }
         if before.map_or(0, |before| before.workers) != cluster.workers {
             lines.push(format!("{id}: workers = {}", cluster.workers));
         }

@@ -12,6 +12,7 @@ use super::overflow::{Lifecycle, Policy};
 use super::scaling::{Scaler, workers_for};
 use super::seen::{Meters, Seen};
 use super::state::{Cluster, Overflow, Phase, State};
+use super::vouch::Voucher;
 use super::{rewire, spec};
 use crate::routing::shares;
 
@@ -45,6 +46,7 @@ pub struct Controller {
     scalers: BTreeMap<String, Scaler>,
     policies: BTreeMap<String, Policy>,
     lifecycle: Lifecycle,
+    voucher: Voucher,
     changing_since: Option<Instant>,
     deleted: BTreeSet<String>,
 }
@@ -65,6 +67,8 @@ impl Controller {
         self.note_expired(seen);
         self.list_followers(file);
         self.advance_overflow(seen, now);
+        let waiting = self.voucher.handle(&mut self.state, seen);
+        self.notices.extend(waiting);
         self.rewire(file, seen, now);
         self.match_clusters(file, seen);
         self.size_overflow(file, seen, now);

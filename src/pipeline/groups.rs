@@ -13,9 +13,9 @@ use rdkafka::bindings::*;
 use rdkafka::client::{Client, ClientContext};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 
-use super::log;
 use super::seen::Group;
 use super::state::Tally;
+use super::{client, log};
 use crate::kafka;
 
 const GROUPS_AT_ONCE: usize = 64;
@@ -27,7 +27,7 @@ const LIBRARY_LIMIT_MS: i32 = 3_600_000;
 
 pub struct Groups {
     kafka: kafka::Settings,
-    client: Option<BaseConsumer>,
+    client: Option<client::Client<BaseConsumer>>,
 }
 
 impl Groups {
@@ -46,11 +46,10 @@ impl Groups {
     ) -> anyhow::Result<BTreeMap<String, Group>> {
         let consumer = match self.client.take() {
             Some(consumer) => consumer,
-            None => self
-                .kafka
-                .rdkafka()?
-                .set("socket.nagle.disable", "true")
-                .create()?,
+            None => {
+                let mut config = self.kafka.rdkafka()?;
+                client::Client::new(config.set("socket.nagle.disable", "true").create()?)
+            }
         };
         // Errors queue up until they are polled.
         while consumer.poll(Duration::ZERO).is_some() {}
@@ -152,7 +151,11 @@ unsafe fn read_offsets(event: &Event, groups: &mut BTreeMap<String, Group>) -> a
                     *count = partition.metadata_size;
                     partition.metadata.cast()
                 });
-                for (topic, count) in log::decode::<Tally>(metadata).unwrap_or_default().sent {
+                let tally: Tally = log::decode(metadata).unwrap_or_default();
+                if tally.streak == Some(0) {
+                    group.succeeding.insert(partition.partition);
+                }
+                for (topic, count) in tally.sent {
                     let sum = group.sent.entry(topic).or_default();
                     *sum = sum.saturating_add(count);
                 }

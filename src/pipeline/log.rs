@@ -12,6 +12,7 @@ use rdkafka::{Message, Offset, TopicPartitionList};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::client::{Client, REQUEST_LIMIT_MS};
 use super::state::State;
 use crate::kafka;
 
@@ -23,6 +24,8 @@ pub const WORKERS: &str = "workers";
 pub const GATEWAY: &str = "gateway/";
 pub const TROUBLE: &str = "trouble/";
 const SYNC: &str = "sync";
+/// A record that goes to a broker which has just frozen is lost.
+const SYNC_REPEAT: Duration = Duration::from_secs(2);
 
 /// The longest lease. Compaction spares records twice as old, so a reader whose own record is
 /// young enough to count has not had an earlier state compacted away before it.
@@ -80,8 +83,8 @@ pub struct Entry {
 pub struct Log {
     topic: String,
     kafka: kafka::Settings,
-    consumer: BaseConsumer,
-    producer: Option<BaseProducer>,
+    consumer: Client<BaseConsumer>,
+    producer: Option<Client<BaseProducer>>,
     state: Result<Option<Arc<State>>, String>,
     pub entries: BTreeMap<String, Entry>,
     awaited: Option<Vec<u8>>,
@@ -100,11 +103,12 @@ impl Log {
             // A new record ends the wait at once, so a long one only spares idle wake-ups.
             .set("fetch.wait.max.ms", "2000")
             .set("fetch.queue.backoff.ms", "10")
+            .set("socket.timeout.ms", REQUEST_LIMIT_MS)
             .create()?;
         Ok(Self {
             topic,
             kafka: kafka.clone(),
-            consumer,
+            consumer: Client::new(consumer),
             producer: None,
             state: Ok(None),
             entries: BTreeMap::new(),
@@ -208,9 +212,13 @@ impl Log {
     pub fn sync(&mut self, limit: Duration) -> anyhow::Result<()> {
         let until = Instant::now() + limit;
         let word = encode(&unique_word());
-        self.send(SYNC, Some(&word))?;
-        self.awaited = Some(word);
+        self.awaited = Some(word.clone());
+        let mut send_at = Instant::now();
         while self.awaited.is_some() {
+            if Instant::now() >= send_at {
+                self.send(SYNC, Some(&word))?;
+                send_at = Instant::now() + SYNC_REPEAT;
+            }
             ensure!(
                 Instant::now() < until,
                 "timed out writing to {} and reading it back",
@@ -225,7 +233,7 @@ impl Log {
     pub fn send(&mut self, key: &str, value: Option<&[u8]>) -> anyhow::Result<()> {
         let producer = match &mut self.producer {
             Some(producer) => producer,
-            none => none.insert(
+            none => none.insert(Client::new(
                 self.kafka
                     .rdkafka()?
                     .set("acks", "all")
@@ -234,8 +242,10 @@ impl Log {
                     .set("message.timeout.ms", "10000")
                     .set("allow.auto.create.topics", "false")
                     .set("socket.nagle.disable", "true")
+                    .set("socket.timeout.ms", REQUEST_LIMIT_MS)
+                    .set("delivery.report.only.error", "true")
                     .create()?,
-            ),
+            )),
         };
         producer.poll(Duration::ZERO);
         let mut record = BaseRecord::<str, [u8]>::to(&self.topic)

@@ -4,6 +4,7 @@
 //! against Kafka. Everyone else learns of its decisions only through the `state` in the `log`.
 
 mod changes;
+pub mod client;
 mod commands;
 mod controller;
 mod crew;
@@ -26,6 +27,7 @@ pub mod stop;
 mod tests;
 pub mod topics;
 pub mod transaction;
+mod vouch;
 mod web;
 
 use std::net::SocketAddr;

@@ -9,6 +9,7 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::types::RDKafkaRespErr;
 use rdkafka::{Offset, TopicPartitionList};
 
+use super::client::{Client, REQUEST_LIMIT_MS};
 use super::groups::Groups;
 use super::log::{self, Log};
 use super::seen::{Extent, Seen};
@@ -44,7 +45,7 @@ impl Finding {
 }
 
 pub struct Observer {
-    client: BaseConsumer,
+    client: Client<BaseConsumer>,
     groups: Groups,
     survey: Arc<Mutex<Survey>>,
 }
@@ -56,6 +57,7 @@ impl Observer {
             // This client reads no records. A drain must also wait for open transactions.
             .set("isolation.level", "read_uncommitted")
             .set("socket.nagle.disable", "true")
+            .set("socket.timeout.ms", REQUEST_LIMIT_MS)
             .create()?;
         let survey = Arc::default();
         let (groups, shared) = (Groups::new(kafka), Arc::downgrade(&survey));
@@ -63,7 +65,7 @@ impl Observer {
             .name("survey".into())
             .spawn(move || keep_surveying(groups, &shared))?;
         Ok(Self {
-            client,
+            client: Client::new(client),
             groups: Groups::new(kafka),
             survey,
         })

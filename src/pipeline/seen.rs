@@ -1,6 +1,6 @@
 //! What the controller has seen of Kafka, and the rates that follow from looking repeatedly.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
@@ -38,6 +38,8 @@ pub struct Group {
     pub assigned: BTreeMap<String, usize>,
     /// By topic and partition.
     pub committed: BTreeMap<String, BTreeMap<i32, i64>>,
+    /// The partitions whose worker, at its last commit, had just had a success.
+    pub succeeding: BTreeSet<i32>,
     /// By topic, the results that its workers have ever written.
     pub sent: BTreeMap<String, u64>,
 }

@@ -25,6 +25,9 @@ pub struct State {
     /// By input, the other consumer groups that must read an overflow topic before it goes.
     #[serde(default)]
     pub followers: BTreeMap<String, Vec<String>>,
+    /// Overflow clusters whose remaining failures are the records' fault, however many in a row.
+    #[serde(default)]
+    pub vouched: BTreeSet<String>,
     pub change: Option<Change>,
 }
 

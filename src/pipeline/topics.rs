@@ -9,6 +9,7 @@ use rdkafka::admin::{
 use rdkafka::client::DefaultClientContext;
 use rdkafka::error::RDKafkaErrorCode;
 
+use super::client::Client;
 use super::controller::Purpose;
 use crate::kafka;
 
@@ -17,7 +18,7 @@ pub const LARGEST_RECORD: usize = 32 << 20;
 const KAFKA_DEFAULT_LARGEST: usize = 1_048_588;
 const LIMIT: Duration = Duration::from_secs(10);
 
-pub struct Topics(AdminClient<DefaultClientContext>);
+pub struct Topics(Client<AdminClient<DefaultClientContext>>);
 
 /// What a topic refuses.
 #[derive(Clone, Copy, Debug)]
@@ -50,7 +51,7 @@ impl Purpose {
 
 impl Topics {
     pub fn open(kafka: &kafka::Settings) -> anyhow::Result<Self> {
-        Ok(Self(kafka.rdkafka()?.create()?))
+        Ok(Self(Client::new(kafka.rdkafka()?.create()?)))
     }
 
     /// A topic that exists already is left as it is.

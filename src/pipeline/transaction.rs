@@ -1,6 +1,6 @@
 //! A transactional producer, as the controller and the workers use it.
 
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
@@ -8,8 +8,15 @@ use rdkafka::consumer::ConsumerGroupMetadata;
 use rdkafka::producer::{BaseProducer, Producer};
 use rdkafka::{ClientConfig, TopicPartitionList};
 
+use super::client::Client;
+
+/// Lets librdkafka's own time-out come first, since it says more.
+const MARGIN: Duration = Duration::from_secs(1);
+/// An abort that takes longer is waiting for a broker that is away, and Kafka does it for us.
+const ABORT_LIMIT: Duration = Duration::from_secs(2);
+
 pub struct Transactor {
-    pub producer: Arc<BaseProducer>,
+    pub producer: Client<BaseProducer>,
     limit: Duration,
 }
 
@@ -25,9 +32,9 @@ impl Transactor {
             .set("socket.nagle.disable", "true")
             .set("retry.backoff.ms", "20")
             .create()?;
+        let producer = Client::new(producer);
         let started = producer.init_transactions(limit * 2);
         started.context("cannot start Kafka transactions")?;
-        let producer = producer.into();
         Ok(Self { producer, limit })
     }
 
@@ -40,28 +47,24 @@ impl Transactor {
         });
         if result.is_err() {
             // Left open, it would hold up readers until it timed out.
-            let _ = self.producer.abort_transaction(self.limit);
+            let abort = |producer: &BaseProducer| producer.abort_transaction(ABORT_LIMIT);
+            let _ = self.producer.call(ABORT_LIMIT, abort);
         }
         result
     }
 
-    /// Adds a group's offsets to the open transaction.
-    ///
-    /// librdkafka ignores the limit while it looks for the group's coordinator, and after a broker's
-    /// crash it may never look again. So the call has a thread, which can be left behind: what it
-    /// does later belongs to a transaction that nobody commits.
+    /// Adds a group's offsets to the open transaction. What a call that has timed out does later
+    /// belongs to a transaction that nobody commits.
     pub fn add_offsets(
         &self,
         offsets: TopicPartitionList,
         membership: Arc<ConsumerGroupMetadata>,
     ) -> anyhow::Result<()> {
-        let (producer, limit) = (self.producer.clone(), self.limit);
-        let (report, result) = mpsc::channel();
-        std::thread::Builder::new().spawn(move || {
-            report.send(producer.send_offsets_to_transaction(&offsets, &membership, limit))
-        })?;
-        let result = result.recv_timeout(limit);
-        Ok(result.context("the group's coordinator did not answer")??)
+        let limit = self.limit;
+        let added = self.producer.call(limit + MARGIN, move |producer| {
+            producer.send_offsets_to_transaction(&offsets, &membership, limit)
+        });
+        Ok(added.context("the group's coordinator did not answer")??)
     }
 
     /// The library's own flush looks only every 100 ms, which every batch would have to wait.

@@ -24,6 +24,8 @@ pub struct Duty {
     /// Each destination that a result may go to, with its topic.
     pub routes: Vec<(String, String)>,
     pub dead_letters: String,
+    /// The program is known to work, so no run of failures stops it.
+    pub vouched: bool,
 }
 
 impl Duty {
@@ -57,6 +59,7 @@ impl Orders {
             next: wiring.next.clone(),
             routes: routes.collect(),
             dead_letters: state.dead_letters.clone(),
+            vouched: state.vouched.contains(id),
         })
     }
 }

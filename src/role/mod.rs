@@ -22,6 +22,7 @@ use crate::pipeline::local::Local;
 use crate::pipeline::log::{self, Log};
 use crate::pipeline::stop::Stop;
 pub use duty::Orders;
+pub use source::read_headers;
 use worker::Worker;
 
 #[derive(clap::Args)]

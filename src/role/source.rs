@@ -18,6 +18,7 @@ use rdkafka::{ClientContext, Message, Offset, TopicPartitionList};
 use super::duty::Duty;
 use super::protocol::{Header, Record};
 use crate::config::Config;
+use crate::pipeline::client::{Client, REQUEST_LIMIT_MS};
 use crate::pipeline::log;
 use crate::pipeline::state::Tally;
 
@@ -53,7 +54,7 @@ pub enum Polled {
 }
 
 pub struct Source {
-    consumer: BaseConsumer<Rebalances>,
+    consumer: Client<BaseConsumer<Rebalances>>,
     topic: String,
     /// As of the assignment under which the records were read. Kafka refuses it in any later
     /// generation, which is what keeps a worker that was frozen from committing twice.
@@ -81,10 +82,15 @@ impl Source {
             )
             // The role's own time-out finds a program that hangs.
             .set("max.poll.interval.ms", "86400000")
+            // That is also the time-out of a request to join. Only asking who the coordinator is
+            // ends one that went to a broker which then froze.
+            .set("coordinator.query.interval.ms", "5000")
+            .set("socket.timeout.ms", REQUEST_LIMIT_MS)
             .set("fetch.wait.max.ms", "250")
             .set("fetch.queue.backoff.ms", "20")
             .set("queued.max.messages.kbytes", "16384")
             .create_with_context(Rebalances::default())?;
+        let consumer = Client::new(consumer);
         consumer.subscribe(&[&duty.topic])?;
         Ok(Self {
             consumer,
@@ -225,7 +231,7 @@ fn read(message: &BorrowedMessage<'_>) -> Record {
 }
 
 /// The crate's own reader panics on a name that is not UTF-8, which any producer can send.
-fn read_headers(message: &BorrowedMessage<'_>) -> Vec<Header> {
+pub fn read_headers(message: &BorrowedMessage<'_>) -> Vec<Header> {
     let mut headers = Vec::new();
     let mut list = std::ptr::null_mut();
     let (mut name, mut value, mut size) = (std::ptr::null(), std::ptr::null(), 0);

@@ -224,11 +224,15 @@ impl Worker {
         let mut source = Source::join(&self.config, terms.duty)?;
         // Each stop looks twice as far for a success, so a long run of bad records is got past.
         let patience = (role.stop_after << self.fruitless.min(16)).min(LARGEST_BATCH);
+        let limit = |failures| match terms.duty.vouched {
+            true => usize::MAX,
+            false => failures,
+        };
         let judge = Judge {
             outlets: &outlets,
             attempts: role.attempts,
-            stop_after: role.stop_after,
-            patience,
+            stop_after: limit(role.stop_after),
+            patience: limit(patience),
         };
         let (mut size, mut next_id, mut streak) = (patience.max(role.concurrency), 1, None);
         let mut busy_at = Instant::now();
@@ -304,6 +308,7 @@ impl Worker {
             }
             self.log.poll(NAP);
         }
+        self.stop.set_extension(role.timeout);
         process.signal(libc::SIGTERM);
         let ended = tokio::time::timeout(role.timeout, process.child.wait());
         let _ = self.runtime.block_on(ended);

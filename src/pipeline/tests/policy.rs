@@ -210,3 +210,33 @@ fn the_controller_says_when_retention_has_overtaken_a_role() {
         assert_eq!(notices.contains("not yet read"), is_told, "{notices}");
     }
 }
+
+#[test]
+fn a_stopped_overflow_topic_is_vouched_for_by_a_later_success_on_the_main_topic() {
+    for (left, offset, succeeded, expected) in [
+        (50, 8, true, true),
+        (50, 7, true, false),
+        (50, 8, false, false),
+        (10_001, 8, true, false),
+    ] {
+        let (mut world, file) = surging(RULE, 0.0, 5500.0);
+        world.settle(&file);
+        let (id, cluster, _) = world.state.overflow_of("in")[0];
+        let cluster_now = world.controller.state.clusters.get_mut(id).unwrap();
+        cluster_now.overflow.as_mut().unwrap().phase = Phase::Draining;
+        let mut seen = Seen::default();
+        let extent = seen.topics.entry(cluster.topic.clone()).or_default();
+        (extent.starts, extent.ends) = (vec![0], vec![left]);
+        seen.troubles.insert(id.into(), "it fails".into());
+        for (offset, succeeded) in [(7, true), (offset, succeeded)] {
+            assert!(world.controller.state.vouched.is_empty());
+            let main = seen.groups.entry("p.in".into()).or_default();
+            main.committed.insert("p.in".into(), [(0, offset)].into());
+            main.succeeding = succeeded.then_some(0).into_iter().collect();
+            world.controller.handle(&file, &seen, world.now);
+        }
+        assert_eq!(world.controller.state.vouched.contains(id), expected);
+        let notices = world.controller.notices.concat();
+        assert_eq!(notices.contains("is kept until"), !expected, "{notices}");
+    }
+}

@@ -12,10 +12,13 @@ use super::table::{CYCLE, Lease, Meter, Outlet, Route, Spillway, Table};
 use crate::pipeline::state::{Dispatch, Flow, Phase, Pulse, State};
 
 pub const PULSE_INTERVAL: Duration = Duration::from_millis(250);
+/// While there is no overflow topic, pulses only tell the controller of a surge. They are most of
+/// what routing costs a gateway.
+const CALM_PULSE_INTERVAL: Duration = Duration::from_secs(1);
 /// A gateway that has been silent for this long counts as having no flow.
 pub const PULSE_LIFETIME: Duration = Duration::from_secs(2);
-/// Flow is measured over this many pulses.
-const WINDOW: usize = 4;
+/// Flow is measured over this time.
+const WINDOW: Duration = Duration::from_secs(1);
 
 /// Give it the control topic's records in their order.
 pub struct Dispatcher {
@@ -68,7 +71,15 @@ impl Dispatcher {
         }
     }
 
-    /// Call every [`PULSE_INTERVAL`]. There is nothing to say unless some input may overflow.
+    pub fn pulse_interval(&self) -> Duration {
+        match self.state.clusters.values().any(|it| it.overflow.is_some()) {
+            true => PULSE_INTERVAL,
+            false => CALM_PULSE_INTERVAL,
+        }
+    }
+
+    /// Call every [`pulse_interval`](Self::pulse_interval). There is nothing to say unless some
+    /// input may overflow.
     pub fn poll_pulse(&mut self, now: Instant) -> Option<Pulse> {
         let gauges = self.gauges.iter_mut();
         let flows: BTreeMap<_, _> = gauges
@@ -134,12 +145,12 @@ impl Gauge {
     fn read(&mut self, now: Instant) -> Flow {
         let pinned = self.meter.pinned.load(Relaxed);
         let spillable = self.meter.spillable.load(Relaxed);
+        while self.readings.get(1).is_some_and(|it| now - it.0 >= WINDOW) {
+            self.readings.pop_front();
+        }
         let oldest = self.readings.front().copied();
         let (then, pinned_then, spillable_then) = oldest.unwrap_or((now, pinned, spillable));
         self.readings.push_back((now, pinned, spillable));
-        if self.readings.len() > WINDOW {
-            self.readings.pop_front();
-        }
         let seconds = (now - then).max(PULSE_INTERVAL).as_secs_f64();
         Flow {
             pinned: (pinned - pinned_then) as f64 / seconds,

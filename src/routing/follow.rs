@@ -37,8 +37,8 @@ pub fn run(mut log: Log, published: &Weak<ArcSwapOption<Table>>) {
         published.store(Some(Arc::new(dispatcher.table(&fleet))));
         let now = Instant::now();
         let pulse = dispatcher.poll_pulse(now);
-        let is_idle = pulse.is_none();
-        let until = now + if is_idle { IDLE } else { PULSE_INTERVAL };
+        let rest = pulse.as_ref().map_or(IDLE, |_| dispatcher.pulse_interval());
+        let until = now + rest;
         if let Some(pulse) = pulse
             && let Err(error) = log.send(&own_key, Some(&log::encode(&pulse)))
         {
@@ -49,7 +49,7 @@ pub fn run(mut log: Log, published: &Weak<ArcSwapOption<Table>>) {
             if let Err(error) = handle(&log, &key, &own_key, &mut dispatcher) {
                 tracing::warn!("keeping the last routing table, without overflow: {error:#}");
             }
-            if is_idle && key == log::STATE {
+            if rest > PULSE_INTERVAL && key == log::STATE {
                 break;
             }
         }

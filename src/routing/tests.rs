@@ -188,3 +188,25 @@ fn a_spilled_record_is_written_only_while_its_lease_holds() {
     dispatcher.handle_own_pulse(&pulse(2000));
     assert_eq!(settled(start + LEASE + Duration::from_secs(1)), lapsed);
 }
+
+#[test]
+fn pulses_are_few_until_there_is_an_overflow_topic_and_measure_the_last_second_either_way() {
+    for (phases, each_second) in [(&[][..], 1), (&[Phase::Creating], 4)] {
+        let mut now = Instant::now();
+        let (mut dispatcher, table) = leased(state(true, phases), now, 0.0, 0.0);
+        for rate in [0, 400, 4000] {
+            let mut flow = 0.0;
+            for _ in 0..each_second {
+                spilled(
+                    &table,
+                    &set_of(rate / each_second, Record::EMPTY),
+                    false,
+                    now,
+                );
+                now += dispatcher.pulse_interval();
+                flow = dispatcher.poll_pulse(now).unwrap().flows["in"].spillable;
+            }
+            assert_eq!(flow, rate as f64);
+        }
+    }
+}

@@ -1,6 +1,6 @@
 //! TLS, SASL and ACLs against one secured broker, for all three Kafka clients.
 
-mod certificates;
+pub mod certificates;
 
 use std::process::Command;
 use std::time::{Duration, Instant};

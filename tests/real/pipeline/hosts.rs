@@ -2,7 +2,7 @@ use std::fs;
 
 use ringgate_testkit::kafka::eventually;
 
-use super::rig::{PATIENCE, PROGRAM, Rig, signal};
+use super::rig::{PATIENCE, PROGRAM, Rig};
 
 /// Stands in for ssh: the worker gets only what a far host would, and ends with the folder.
 const START: &str = r#"name=$1 host=$2; shift 2
@@ -43,8 +43,7 @@ fn commands_start_workers_in_their_zone_and_a_controller_elsewhere_adopts_them()
         rig.wait_for("the takeover", |state| state.controller != before);
         controller.wait_until("two workers", |it| it["clusters"][0]["workers"] == 2);
         eventually("their hosts are stored", PATIENCE, || rig.placements() == 2);
-        signal(controller.child.id(), libc::SIGTERM);
-        assert!(controller.child.wait().unwrap().success());
+        controller.stop();
     };
 
     run_controller(&mut rig);

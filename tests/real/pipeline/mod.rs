@@ -1,5 +1,6 @@
 //! Pipelines and overflow topics, with the real controller, workers and gateways.
 
+mod cluster;
 mod controllers;
 mod hosts;
 mod rewiring;

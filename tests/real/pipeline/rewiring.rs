@@ -31,6 +31,11 @@ fn send(gateways: &[Gateway], ended: &AtomicBool) -> usize {
     for gateway in gateways.iter().cycle().take_while(|_| !ended.load(Relaxed)) {
         let records = (sent..sent + 20).map(|n| json!({"key": n % KEYS, "value": n}));
         let answer = gateway.post("/topics/in", json!({"records": Vec::from_iter(records)}));
+        // These say that nothing was written.
+        if matches!(answer.status, 429 | 503) {
+            thread::sleep(Duration::from_millis(100));
+            continue;
+        }
         assert_eq!(answer.status, 200, "{}", answer.body);
         sent += 20;
         thread::sleep(Duration::from_millis(40));
@@ -85,6 +90,7 @@ fn roles_come_and_go_under_load_and_kills_and_each_result_arrives_once_in_key_or
         // Another comes out. Its workers die with records waiting and must be started again,
         // though the file no longer has their role. The worker before it freezes, and so does the
         // controller, whose place a second one takes.
+        assert!(!is_changing(&rig.catch_up()));
         let frozen = rig.workers_of("in")[0];
         let doomed = rig.workers_of("b");
         doomed.iter().for_each(|pid| signal(*pid, libc::SIGSTOP));
@@ -115,8 +121,13 @@ fn roles_come_and_go_under_load_and_kills_and_each_result_arrives_once_in_key_or
 
         // Gateways and workers carry on without a controller.
         controller.kill();
-        let status = rig.run(&["pipeline", "status"]).unwrap();
-        for part in ["in ▶ x ", "└▶ c ", "└▶ out", "no controller"] {
+        // Its last heartbeat may be late in becoming readable.
+        let mut status = String::new();
+        eventually("the status misses the controller", PATIENCE, || {
+            status = rig.run(&["pipeline", "status"]).unwrap_or_default();
+            status.contains("no controller")
+        });
+        for part in ["in ▶ x ", "└▶ c ", "└▶ out"] {
             assert!(status.contains(part), "{status}");
         }
         drop(ending);

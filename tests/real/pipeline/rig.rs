@@ -19,6 +19,8 @@ pub const PROGRAM: &str = env!("CARGO_BIN_EXE_ringgate");
 pub struct Rig {
     pub kafka: Kafka,
     pub name: String,
+    /// Where the product, but not the test, reaches Kafka.
+    pub brokers: String,
     pub settings: ringgate::kafka::Settings,
     folder: TempDir,
     log: Log,
@@ -44,6 +46,7 @@ impl Rig {
         let rig = Self {
             log: Log::open(&settings, &name).unwrap(),
             settings,
+            brokers: kafka.brokers(),
             folder: tempfile::tempdir().unwrap(),
             kafka,
             name,
@@ -76,7 +79,7 @@ impl Rig {
         let mut command = Command::new(PROGRAM);
         command
             .current_dir(self.folder.path())
-            .env("RINGGATE_BROKERS", self.kafka.brokers())
+            .env("RINGGATE_BROKERS", &self.brokers)
             .env("RINGGATE_PIPELINE_LAUNCH_STATE_DIR", self.path("state"))
             .env("RINGGATE_PIPELINE_SESSION_TIMEOUT", "6s");
         if self.path("settings.toml").exists() {
@@ -87,7 +90,10 @@ impl Rig {
 
     /// What a command prints, to standard output if it succeeds and else to standard error.
     pub fn run(&self, arguments: &[&str]) -> Result<String, String> {
-        let output = self.command().args(arguments).output().unwrap();
+        let mut command = self.command();
+        // How long `stop` listens for a controller, which may be slow to be heard.
+        command.env("RINGGATE_PIPELINE_TAKEOVER_AFTER", "2m");
+        let output = command.args(arguments).output().unwrap();
         match output.status.success() {
             true => Ok(String::from_utf8(output.stdout).unwrap()),
             false => Err(String::from_utf8(output.stderr).unwrap()),
@@ -107,7 +113,11 @@ impl Rig {
     }
 
     pub fn gateway(&self) -> Gateway {
-        let launch = Launch::serve(PROGRAM, &self.kafka.brokers());
+        let mut launch = Launch::serve(PROGRAM, &self.brokers);
+        let settings = self.path("settings.toml");
+        if settings.exists() {
+            launch = launch.argument("--config").argument(settings.display());
+        }
         launch.set("pipeline.follow", &self.name).start()
     }
 
@@ -216,6 +226,15 @@ impl Controller {
 
     pub fn wait_for_notice(&self, words: &str) {
         self.wait_until(words, |it| it["notices"].to_string().contains(words));
+    }
+
+    /// SIGTERM, which must end it in good order.
+    pub fn stop(&mut self) {
+        signal(self.child.id(), libc::SIGTERM);
+        eventually("the controller ends", PATIENCE, || {
+            self.child.try_wait().unwrap().is_some()
+        });
+        assert!(self.child.wait().unwrap().success());
     }
 
     pub fn kill(&mut self) {

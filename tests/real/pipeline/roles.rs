@@ -16,7 +16,9 @@ fn sorted(mut values: Vec<String>) -> Vec<String> {
 
 fn started(rig: &mut Rig) -> BaseProducer {
     rig.wait_for("the topics", |state| !state.graph.inputs.is_empty());
-    rig.kafka.client_config().create().unwrap()
+    // Else a retry could repeat or reorder the input itself.
+    let mut config = rig.kafka.client_config();
+    config.set("enable.idempotence", "true").create().unwrap()
 }
 
 fn send(producer: &BaseProducer, topic: &str, values: impl IntoIterator<Item = impl ToString>) {
@@ -147,11 +149,16 @@ fn a_broken_program_stops_its_role_and_a_slow_one_gets_workers_up_to_its_partiti
 
     let mut clicks = 10;
     eventually("a second worker", PATIENCE, || {
-        send(&producer, &rig.topic("clicks"), clicks..clicks + 20);
-        clicks += 20;
+        // Enough to keep one worker behind, and no more than two can clear in good time.
+        let status = controller.get("/status");
+        let mut clusters = status["clusters"].as_array().into_iter().flatten();
+        if clusters.all(|it| it["lag"].as_u64() < Some(2500)) {
+            send(&producer, &rig.topic("clicks"), clicks..clicks + 20);
+            clicks += 20;
+        }
         rig.workers_of("clicks").len() > 1
     });
-    assert_eq!(rig.state().clusters["clicks"].workers, 2);
+    assert_eq!(rig.catch_up().clusters["clicks"].workers, 2);
     let mut scored = sorted(rig.wait_for_values("scored", clicks));
     assert_eq!(scored.len(), clicks);
     scored.dedup();
@@ -195,10 +202,23 @@ fn workers_and_the_controller_outlast_a_broker_crash_and_a_hung_program_is_repla
 
     let refusal = rig.run(&["pipeline", "stop"]).unwrap_err();
     assert!(refusal.contains("stop the controller first"), "{refusal}");
-    signal(controller.child.id(), libc::SIGTERM);
-    assert!(controller.child.wait().unwrap().success());
+    controller.stop();
     rig.run(&["pipeline", "stop"]).unwrap();
     assert_eq!(rig.workers(), []);
+
+    // A frozen broker answers nothing, not even a farewell, and keeps nobody from stopping.
+    let (mut controller, mut gateway) = (rig.controller("10s"), rig.gateway());
+    send(&producer, &rig.topic("in"), 310..320);
+    rig.wait_for_values("out", 320);
+    rig.kafka.broker(1).freeze();
+    controller.stop();
+    assert!(gateway.stop().success());
+    // Without a controller, no worker is started in its place or killed for being late.
+    for pid in rig.workers_of("in") {
+        signal(pid, libc::SIGTERM);
+    }
+    eventually("the worker ends", PATIENCE, || rig.workers().is_empty());
+    rig.kafka.broker(1).thaw();
 }
 
 #[test]

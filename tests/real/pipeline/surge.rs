@@ -100,18 +100,22 @@ fn a_surge_creates_fills_drains_and_deletes_topics_and_loses_no_acknowledged_rec
         scope.spawn(|| load.send(&gateways[1], 30));
         let (mut killed_in, mut used) = (BTreeSet::new(), BTreeSet::new());
         // A phase can pass before the kill lands, in which case the surge is repeated.
-        for _ in 0..6 {
+        for _ in 0..20 {
             load.rate.store(300, Relaxed);
             let state = kill_in_each_phase(&mut rig, &mut controller, &mut killed_in, |state| {
                 state.overflow_of("in").len() == 2 && phases(state) == [Phase::Open].into()
             });
-            let (id, cluster, _) = state.overflow_of("in")[0];
+            let topic = state.overflow_of("in")[0].1.topic.clone();
+            assert!(used.insert(topic), "a name was used again");
+            // If the machine stalls, so does the flow, and new topics take the place of these.
             eventually("the lookup", PATIENCE, || {
-                let found = controller.get(&format!("/clusters/{id}"));
-                let found = (found["topic"].as_str(), found["group"].as_str());
-                found == (Some(&cluster.topic), Some(&cluster.group))
+                let state = rig.state();
+                state.overflow_of("in").iter().any(|(id, cluster, _)| {
+                    let found = controller.get(&format!("/clusters/{id}"));
+                    let found = (found["topic"].as_str(), found["group"].as_str());
+                    found == (Some(&cluster.topic), Some(&cluster.group))
+                })
             });
-            assert!(used.insert(cluster.topic.clone()), "a name was used again");
             load.named.lock().unwrap().clear();
             eventually("both gateways spill into both", PATIENCE, || {
                 load.named.lock().unwrap().len() >= 4
@@ -136,7 +140,9 @@ fn a_surge_creates_fills_drains_and_deletes_topics_and_loses_no_acknowledged_rec
         offsets
             .add_partition_offset(&rig.topic("in"), 0, Offset::Offset(0))
             .unwrap();
-        stranger.commit(&offsets, CommitMode::Sync).unwrap();
+        eventually("the stranger commits", PATIENCE, || {
+            stranger.commit(&offsets, CommitMode::Sync).is_ok()
+        });
         controller.wait_for_notice("overflow is blocked");
     });
 
@@ -152,4 +158,47 @@ fn a_surge_creates_fills_drains_and_deletes_topics_and_loses_no_acknowledged_rec
         assert_eq!(numbers.len(), values.len(), "a result was repeated");
         numbers.is_superset(&acknowledged)
     });
+}
+
+#[test]
+fn a_topic_of_bad_records_drains_once_the_program_succeeds_on_the_main_topic() {
+    // Keyed flow fills the main topic, so whatever has no key spills once a topic is open.
+    let fails = r#"['sed', '-u', '/"key":null/s/^{/{"error":"bad",/']"#;
+    let file = |overflow| {
+        format!(
+            "[inputs.in]\nto = 'work'\n{overflow}\n[outputs.out]\n\
+             [roles.work]\ncommand = {fails}\nnext = 'out'\npartitions = 1\n\
+             attempts = 1\nstop_after = 3\n"
+        )
+    };
+    let rule = "overflow = { threshold = 1, capacity = 1e6, max_topics = 1, lease = '2s' }";
+    let mut rig = Rig::new(&file(rule));
+    let controller = rig.controller("10s");
+    let gateway = rig.gateway();
+    let post = |records: Value| gateway.post("/topics/in", json!({"records": records})).body;
+    let (mut sent, mut spilled) = (0, BTreeSet::new());
+    eventually("bad records spill", PATIENCE, || {
+        sent += 1;
+        let answer = post(json!([{"value": sent}, {"key": "k", "value": 0}]));
+        let result = &answer["offsets"][0];
+        if result["topic"].is_string() && result["error_code"].is_null() {
+            spilled.insert(sent.to_string());
+        }
+        spilled.len() >= 10
+    });
+    let buried = |rig: &Rig| BTreeSet::from_iter(rig.values("dead-letters"));
+    // What the main topic's worker has done up to here proves nothing about the program now.
+    let on_main = rig.values("in").len();
+    eventually("every record of the main topic has ended", PATIENCE, || {
+        rig.values("out").len() + buried(&rig).len() >= on_main
+    });
+
+    rig.edit(&file(""));
+    controller.wait_for_notice("or a new one of in, succeed");
+    assert!(buried(&rig).is_disjoint(&spilled));
+    eventually("the overflow topic is removed", PATIENCE, || {
+        post(json!([{"key": "k", "value": 0}]));
+        phases(&rig.state()).is_empty()
+    });
+    assert!(buried(&rig).is_superset(&spilled));
 }

@@ -212,7 +212,7 @@ async fn a_command_that_crashes_hangs_or_chatters_is_started_again() {
     esac; done"#;
     let role = Role {
         command: vec!["sh".into(), "-c".into(), script.into()],
-        timeout: Duration::from_secs(1),
+        timeout: Duration::from_secs(3),
         ..Role::default()
     };
     let mut programs = Program::start_all(&role, Path::new("/")).unwrap();
@@ -221,7 +221,7 @@ async fn a_command_that_crashes_hangs_or_chatters_is_started_again() {
     assert_eq!(signs, "+x+x+x+");
     for (index, cause) in [
         (1, "exit status: 3"),
-        (3, "no answer for 1s"),
+        (3, "no answer for 3s"),
         (5, "not an answer"),
     ] {
         let verdict = format!("{:?}", judgement.verdicts[index]);

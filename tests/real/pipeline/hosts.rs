@@ -12,7 +12,7 @@ env -i PATH="$PATH" $variables "$@" >"$name.log" 2>&1 &
 worker=$!
 echo $worker >"$name.pid"
 here=$PWD
-(while [ -e "$here/$name.pid" ]; do sleep 0.2; done; kill $worker) >/dev/null 2>&1 &
+(while kill -0 $worker; do [ -e "$here/$name.pid" ] || { kill $worker; break; }; sleep 0.2; done) >/dev/null 2>&1 &
 "#;
 
 #[test]

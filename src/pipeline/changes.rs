@@ -93,6 +93,8 @@ pub fn between(old: &State, new: &State) -> Vec<String> {
     let mut lines = rewirings(&old.graph, &new.graph);
     let waiting = |state: &State| state.change.as_ref().map(rewire::describe);
     let step = waiting(new).filter(|step| Some(step) != waiting(old).as_ref());
+    // A first start goes through the same steps, with nothing to wait for.
+    let step = step.filter(|_| !old.graph.inputs.is_empty());
     lines.extend(step.map(|step| format!("rewiring: {step}")));
     for (id, cluster) in &new.clusters {
         let before = old.clusters.get(id);

@@ -9,7 +9,7 @@ use ringgate::launch::{self, Instance, Launcher};
 use ringgate::pipeline::log::{self, Log};
 use ringgate::pipeline::state::State;
 use ringgate_testkit::gateway::{self, Gateway, Launch};
-use ringgate_testkit::kafka::{Kafka, eventually, free_port, spawn_tied, unique_name};
+use ringgate_testkit::kafka::{Kafka, eventually, free_port, spawn_freezable, unique_name};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -108,7 +108,7 @@ impl Rig {
             .args(["pipeline", "--listen", &format!("127.0.0.1:{port}")])
             .env("RINGGATE_PIPELINE_TAKEOVER_AFTER", takeover_after)
             .stderr(log.open(self.path("controller.log")).unwrap());
-        let child = spawn_tied(command);
+        let child = spawn_freezable(command);
         Controller { child, port }
     }
 

@@ -126,13 +126,32 @@ impl Upload {
                 charge.grow(bytes.len())?;
                 return Ok(bytes);
             }
-            pace.earn(bytes.len());
-            reserve(&mut joined, bytes.len(), most, charge)?;
+            let waiting = self.waiting();
+            pace.earn(bytes.len() + waiting);
+            reserve(&mut joined, bytes.len() + waiting, most, charge)?;
             let unfinished = unfinished.get_or_insert_with(|| server.front.unfinished.open());
             hold_unfinished(unfinished, joined.capacity())?;
             joined.extend_from_slice(&bytes);
+            self.read_waiting(&mut joined, waiting);
         }
         Ok(joined.into())
+    }
+
+    /// How much more of the body has arrived in the kernel, from where one copy can take it.
+    fn waiting(&self) -> usize {
+        match &self.body {
+            Some(Source::Socket { socket, remaining }) => socket.waiting().min(*remaining),
+            _ => 0,
+        }
+    }
+
+    fn read_waiting(&mut self, joined: &mut Vec<u8>, most: usize) {
+        if let Some(Source::Socket { socket, remaining }) = &mut self.body {
+            *remaining -= socket.read_waiting(joined, most);
+            if *remaining == 0 {
+                self.body = None;
+            }
+        }
     }
 
     /// Reads a small unwanted body away, and says whether that worked.

@@ -15,6 +15,7 @@ const COUNT: u16 = 128;
 
 /// Half the buffers may be away as `Bytes`; the rest keep sockets receiving whatever those do.
 const MOST_LENT: u32 = COUNT as u32 / 2;
+pub const ALWAYS_FREE: u32 = COUNT as u32 - MOST_LENT;
 
 pub struct Buffers {
     lent: u32,

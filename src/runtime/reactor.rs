@@ -1,6 +1,7 @@
 //! One io_uring ring for all of a core's sockets, and the only place where its executor sleeps.
 
 use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
 use std::io;
 use std::task::Waker;
 use std::time::{Duration, Instant};
@@ -117,6 +118,8 @@ pub(super) struct Reactor {
     pub timers: Timers,
     /// Sockets that were lent a receive buffer in this turn.
     pub borrowers: Vec<usize>,
+    /// Sockets whose receive found no buffer, and counts as still under way.
+    pub starved: VecDeque<usize>,
     completions: Vec<cqueue::Entry>,
     doorbell: &'static Doorbell,
     doorbell_task: Option<Waker>,
@@ -134,6 +137,7 @@ pub(super) fn install(doorbell: &'static Doorbell, gather: Duration) -> io::Resu
         listeners: Slab::new(),
         timers: Timers::default(),
         borrowers: Vec::new(),
+        starved: VecDeque::new(),
         completions: Vec::new(),
         doorbell,
         doorbell_task: None,
@@ -150,6 +154,8 @@ impl Reactor {
     /// Submits all queued operations, sleeps if `idle`, and wakes the tasks that can go on.
     pub fn turn(&mut self, idle: bool) {
         self.reclaim_buffers();
+        let idle = idle && self.starved.is_empty();
+        self.feed_starved();
         if idle && self.doorbell.may_sleep() {
             let next_timer = self.timers.next();
             let until_timer = next_timer.map_or(LONGEST_SLEEP, |at| at - Instant::now());

@@ -34,6 +34,8 @@ pub(super) struct Socket {
     /// Set once nothing more will arrive: zero for an orderly end, or an error number.
     pub input_end: Option<i32>,
     found_empty: bool,
+    /// It goes first when receive buffers are short.
+    pub is_urgent: bool,
     pub outbox: VecDeque<Bytes>,
     pub unsent_since: Option<Instant>,
     message: Option<Box<Message>>,
@@ -60,6 +62,11 @@ impl Socket {
             fd,
             ..Self::default()
         }
+    }
+
+    /// Whether the next bytes are in the kernel already, and no receive is after them.
+    pub fn has_waiting(&self) -> bool {
+        self.kept.is_empty() && self.lease.is_none() && !self.receiving && !self.found_empty
     }
 
     fn keep_lease(&mut self, buffers: &mut Buffers) {
@@ -120,6 +127,22 @@ impl Reactor {
         }
     }
 
+    /// Lets as many of the sockets that found no buffer try again as are sure to find one. If all
+    /// tried at every turn, a crowd's cost would grow with its square.
+    pub fn feed_starved(&mut self) {
+        for _ in 0..buffers::ALWAYS_FREE {
+            let Some(key) = self.starved.pop_front() else {
+                return;
+            };
+            self.sockets[key].receiving = false;
+            if self.sockets[key].abandoned {
+                self.close_if_abandoned(key);
+            } else {
+                self.receive(key);
+            }
+        }
+    }
+
     pub fn receive(&mut self, key: usize) {
         let socket = &mut self.sockets[key];
         if std::mem::replace(&mut socket.receiving, true) {
@@ -147,10 +170,14 @@ impl Reactor {
         }
         match -result {
             ..0 => socket.bytes_received += result as u64,
-            // Half the buffers or more are back by the next turn.
-            libc::ENOBUFS | libc::EINTR | libc::EAGAIN if !socket.abandoned => {
-                return self.receive(key);
+            libc::ENOBUFS if !socket.abandoned => {
+                socket.receiving = true;
+                return match socket.is_urgent {
+                    true => self.starved.push_front(key),
+                    false => self.starved.push_back(key),
+                };
             }
+            libc::EINTR | libc::EAGAIN if !socket.abandoned => return self.receive(key),
             end => socket.input_end = Some(end),
         }
         if let Some(reader) = socket.reader.take() {

@@ -3,7 +3,7 @@
 use std::future::poll_fn;
 use std::io::{self, IoSlice};
 use std::net::{Shutdown, SocketAddr};
-use std::os::fd::{BorrowedFd, IntoRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, IntoRawFd, OwnedFd};
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
@@ -49,6 +49,8 @@ impl Stream {
             _ => socket.set_nonblocking(false)?,
         }
         let stream = Self::adopt(socket.into());
+        // A broker's answers are what frees memory and clients.
+        stream.state(|socket| socket.is_urgent = true);
         with(|reactor| reactor.await_connection(stream.key()));
         poll_fn(|cx| {
             stream.state(|socket| {
@@ -143,6 +145,33 @@ impl Stream {
             let taken = &unread[..unread.len().min(most)];
             Some((taken.len(), Bytes::copy_from_slice(taken)))
         })
+    }
+
+    /// How many bytes [`Stream::read_waiting`] could take now.
+    pub fn waiting(&self) -> usize {
+        let mut count: libc::c_int = 0;
+        if self.state(|socket| socket.has_waiting()) {
+            // SAFETY: the descriptor is open, and the call writes one integer to a live local.
+            self.options(|socket| unsafe {
+                libc::ioctl(socket.as_raw_fd(), libc::FIONREAD, &mut count)
+            });
+        }
+        count as usize
+    }
+
+    /// Moves up to `most` waiting bytes from the kernel straight to the spare room of `buffer`, and
+    /// says how many. An error or the input's end is left for the next ordinary read.
+    pub fn read_waiting(&self, buffer: &mut Vec<u8>, most: usize) -> usize {
+        if most == 0 || !self.state(|socket| socket.has_waiting()) {
+            return 0;
+        }
+        let room = &mut buffer.spare_capacity_mut()[..most];
+        let read = self.options(|socket| socket.recv_with_flags(room, libc::MSG_DONTWAIT));
+        let read = read.unwrap_or(0);
+        // SAFETY: the kernel has written that many bytes of the spare capacity.
+        unsafe { buffer.set_len(buffer.len() + read) };
+        self.state(|socket| socket.bytes_received += read as u64);
+        read
     }
 
     pub fn has_unread(&self) -> bool {

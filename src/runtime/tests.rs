@@ -1,5 +1,5 @@
 use std::future::poll_fn;
-use std::io::{Read, Write};
+use std::io::{ErrorKind, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
@@ -102,6 +102,45 @@ fn sockets_that_leave_bytes_unread_do_not_starve_the_rest() {
         client.read_exact(&mut echo).unwrap();
         assert_eq!(echo, [index as u8]);
         clients.push(client);
+    }
+}
+
+#[test]
+fn a_crowd_with_more_to_say_than_there_are_buffers_is_all_heard() {
+    const CROWD: usize = 400;
+    let (mut clients, mut sockets) = (Vec::new(), Vec::new());
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    for index in 0..CROWD {
+        let mut client = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+        client.set_read_timeout(Some(PATIENCE)).unwrap();
+        client.write_all(&[index as u8]).unwrap();
+        clients.push(client);
+        sockets.push(listener.accept().unwrap().0);
+    }
+    on_executor(move || async move {
+        for (index, socket) in sockets.into_iter().enumerate() {
+            spawn(async move {
+                let mut stream = Stream::adopt(socket.into());
+                // Every third gives up after one turn, when most still wait for a buffer.
+                let patience = [Duration::from_nanos(1), PATIENCE, PATIENCE][index % 3];
+                if let Some(Ok(byte)) = timeout_at(now() + patience, stream.read_u8()).await {
+                    stream.write_u8(byte).await.unwrap();
+                    stream.drained().await.unwrap();
+                }
+            });
+        }
+    });
+    for (index, mut client) in clients.into_iter().enumerate() {
+        let mut echo = Vec::new();
+        let closed = client.read_to_end(&mut echo).map_err(|error| error.kind());
+        assert!(
+            matches!(closed, Ok(_) | Err(ErrorKind::ConnectionReset)),
+            "{index}: {closed:?}"
+        );
+        assert!(
+            echo == [index as u8] || (index % 3 == 0 && echo.is_empty()),
+            "{index}"
+        );
     }
 }
 

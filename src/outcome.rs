@@ -12,6 +12,19 @@ pub enum Outcome {
     Unknown(Cause),
 }
 
+impl Outcome {
+    #[inline]
+    pub fn is_written(&self) -> bool {
+        matches!(self, Self::Written { .. })
+    }
+}
+
+/// Counting takes no branch, so this is the quick way past the usual case.
+#[inline]
+pub fn all_written(outcomes: &[Outcome]) -> bool {
+    outcomes.iter().filter(|it| it.is_written()).count() == outcomes.len()
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cause {
     /// The deadline passed while the partition's leader was unreachable or silent.

@@ -4,6 +4,7 @@ use std::cell::{Cell, OnceCell, RefCell};
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, MutexGuard};
 use std::task::Waker;
+use std::time::Instant;
 
 use slab::Slab;
 use tokio::sync::oneshot;
@@ -69,6 +70,7 @@ pub struct Core {
     pub(super) topics: RefCell<Topics>,
     pub(super) tally: RefCell<Tally>,
     pub(super) pump: OnceCell<Waker>,
+    pub(super) last_written: Cell<Option<Instant>>,
     cluster_version: Cell<u64>,
 }
 
@@ -92,6 +94,7 @@ impl Core {
             topics: RefCell::default(),
             tally: RefCell::default(),
             pump: OnceCell::new(),
+            last_written: Cell::new(None),
             cluster_version: Cell::new(0),
         }));
         runtime::spawn(pump::run(core));

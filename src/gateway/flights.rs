@@ -2,6 +2,7 @@
 //! gone, so that every record is accounted for.
 
 use std::rc::Rc;
+use std::time::Duration;
 
 use tokio::sync::oneshot;
 
@@ -10,6 +11,7 @@ use super::core::{Core, Ticket};
 use super::topics::Entry;
 use crate::outcome::{Cause, Outcome};
 use crate::producer::Receipt;
+use crate::runtime;
 
 pub(super) struct Flight {
     pub mode: Mode,
@@ -44,6 +46,12 @@ impl Flight {
 }
 
 impl Core {
+    /// Whether Kafka has lately stored records of this core's clients.
+    pub fn is_writing(&self) -> bool {
+        let lately = |at| runtime::now() - at < Duration::from_secs(1);
+        self.last_written.get().is_some_and(lately)
+    }
+
     pub(super) fn taken(&self, ticket: Ticket) {
         let flight = &mut self.flights.borrow_mut()[ticket.slot()];
         flight.untaken -= 1;
@@ -63,14 +71,16 @@ impl Core {
         let entry = overflow.unwrap_or(&flight.topic);
         let mut metrics = self.metrics();
         let failed = metrics.count_outcomes(entry.series, &receipt.outcomes);
+        if failed < receipt.outcomes.len() as u64 {
+            self.last_written.set(Some(runtime::now()));
+        }
         match flight.mode {
             Mode::Acknowledged => flight.keep(receipt),
             Mode::Buffered => {
                 metrics.buffered_records -= receipt.outcomes.len() as u64;
                 metrics.buffered_lost += failed;
-                let is_failure = |outcome: &&Outcome| !matches!(outcome, Outcome::Written { .. });
                 if failed > 0 {
-                    let first = receipt.outcomes.iter().find(is_failure);
+                    let first = receipt.outcomes.iter().find(|it| !it.is_written());
                     let topic = &*entry.topic.borrow().name;
                     tracing::error!(
                         topic,

@@ -8,6 +8,7 @@ mod direct;
 mod head;
 mod hyper_paths;
 mod inflate;
+mod overload;
 mod produce;
 pub mod proxy_protocol;
 mod refusal;

@@ -46,6 +46,11 @@ pub async fn answer(connection: &Rc<Connection>, head: &Head<'_>, upload: &mut U
     }
     // Reading would tell a client that waits for `100 Continue` to send what was refused.
     let is_read = upload.is_finished() || (!head.expects_continue && Box::pin(upload.skip()).await);
+    // While nothing is being written, there is no work that refusals could crowd out.
+    if response.status == 429 && server.core.is_writing() {
+        let body = upload.declared.unwrap_or(0);
+        Box::pin(runtime::sleep(server.refusals.book(body, runtime::now()))).await;
+    }
     response.closes = !is_read || connection.over_limit || server.gateway.phase() >= Phase::Leaving;
     // The client did not ask for this close, so its next request may be on the way.
     connection

@@ -8,6 +8,7 @@ use hyper::server::conn::{http1, http2};
 use tokio::sync::Semaphore;
 
 use super::Limits;
+use super::overload::Refusals;
 use crate::access::Access;
 use crate::budget::Account;
 use crate::config::Config;
@@ -105,6 +106,7 @@ pub struct Server {
     pub(super) core: &'static Core,
     pub(super) gateway: &'static Gateway,
     pub(super) limits: &'static Limits,
+    pub(super) refusals: Refusals,
     pub(super) http1: http1::Builder,
     pub(super) http2: http2::Builder<Spawner>,
 }
@@ -134,6 +136,7 @@ impl Server {
             core,
             gateway: core.gateway,
             limits: &core.gateway.config.limits,
+            refusals: Refusals::default(),
             http1,
             http2,
         }))

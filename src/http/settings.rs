@@ -18,7 +18,7 @@ crate::settings! {
         proxy_protocol: bool = "false",
         /// A busy core sleeps up to this long to handle many events in one wake-up, which saves
         /// CPU and adds that much latency. A quiet core never waits. `0s` turns it off.
-        gather: Duration = "200us",
+        gather: Duration = "100us",
     }
 }
 

@@ -15,14 +15,31 @@ const MAX_DEPTH: usize = 32;
 pub struct TooLarge;
 
 /// Whether the key can be stored as it was sent. A quick test, which may say no in vain.
-#[inline]
+#[inline(always)]
 pub fn is_spelled_right(key: Raw) -> bool {
     match key.bytes {
-        [b'"', inside @ ..] => !inside.iter().any(|&byte| byte == b'\\' || byte >= 0xF0),
+        [b'"', inside @ ..] => is_plain(inside),
         b"true" | b"false" | b"null" => true,
         b"-0" => false,
         [b'-', digits @ ..] | digits => digits.iter().all(u8::is_ascii_digit),
     }
+}
+
+/// Whether a string has no escape, and no character that Jackson would escape.
+#[inline(always)]
+fn is_plain(inside: &[u8]) -> bool {
+    const EACH: u64 = u64::MAX / 0xff;
+    let is_odd = |word: &[u8; 8]| {
+        let word = u64::from_le_bytes(*word);
+        let backslashes = (word ^ (EACH * u64::from(b'\\'))).wrapping_sub(EACH);
+        (word | backslashes) & (EACH * 0x80) != 0
+    };
+    // Eight bytes at a time, the last word overlapping, settle the usual key of plain ASCII.
+    let words = inside.as_chunks().0;
+    let is_ascii = inside
+        .last_chunk()
+        .is_some_and(|last| !is_odd(last) && !words.iter().any(is_odd));
+    is_ascii || !inside.iter().any(|&byte| byte == b'\\' || byte >= 0xF0)
 }
 
 pub fn respell(key: Raw, out: &mut Vec<u8>) -> Result<(), TooLarge> {

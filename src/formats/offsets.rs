@@ -26,7 +26,11 @@ pub fn write(outcomes: &[Outcome], out: &mut Vec<u8>) -> usize {
         };
         let mut entry = Entry { room, length: 0 };
         entry.put(br#"{"partition":"#);
-        entry.put_number(partition);
+        if partition < 100 {
+            entry.put_small_number(partition as u16);
+        } else {
+            entry.put_number(partition);
+        }
         entry.put(br#","offset":"#);
         if offset < EIGHT_DIGITS {
             entry.put_number(offset);
@@ -73,6 +77,14 @@ impl Entry<'_> {
     }
 
     #[inline(always)]
+    fn put_small_number(&mut self, number: u16) {
+        let (digits, leading_zeros) =
+            ((number / 10) | (number % 10) << 8, usize::from(number < 10));
+        self.put(&((digits | 0x3030) >> (8 * leading_zeros)).to_le_bytes());
+        self.length -= leading_zeros;
+    }
+
+    #[inline(always)]
     fn put_number(&mut self, number: u64) {
         let digits = digits(number);
         let leading_zeros = (digits | 1 << 56).trailing_zeros() / 8;
@@ -107,7 +119,7 @@ mod tests {
         for _ in 0..300 {
             let (mut outcomes, mut expected) = (Vec::new(), String::new());
             for _ in 0..4 {
-                let partition = random.i32(8..12);
+                let partition = random.choice([0, 9, 10, 99, 100, 12_345]).unwrap();
                 let first = (10i64.pow(random.u32(..16)) - random.i64(..=12).rem_euclid(12)).max(0);
                 for offset in first..first + random.i64(1..25) {
                     outcomes.push(Outcome::Written { partition, offset });

@@ -2,13 +2,16 @@
 
 use std::borrow::Cow;
 
-use crate::outcome::{Cause, Outcome, Results};
+use crate::outcome::{Cause, Outcome, Results, all_written};
 
 /// Room for the v2 result of a written record, with up to 20 digits of partition and offset.
 pub const REPLY_BYTES_PER_RECORD: usize = 76;
 
 /// The one place that turns outcomes into a status. docs/http-api.md has the table.
 pub fn status(results: &Results) -> u16 {
+    if all_written(&results.outcomes) {
+        return 200;
+    }
     let (mut written, mut only_backlog) = (0, true);
     let mut refusal = None;
     for outcome in &results.outcomes {
@@ -24,7 +27,6 @@ pub fn status(results: &Results) -> u16 {
     }
     match refusal {
         Some(status) => status,
-        None if written == results.outcomes.len() => 200,
         None if written > 0 => 504,
         None if only_backlog => 429,
         None => 503,

@@ -92,18 +92,33 @@ pub struct RecordSet {
     pub headers: Vec<Header>,
 }
 
+/// What a set's spans point into. A loop can keep this in registers, which it cannot do with a set.
+#[derive(Clone, Copy)]
+pub struct Sources<'a>([&'a [u8]; 2]);
+
+impl<'a> Sources<'a> {
+    #[inline(always)]
+    pub fn bytes(&self, span: Span) -> Option<&'a [u8]> {
+        (!span.is_null()).then(|| &self.onward(span)[..span.len as usize])
+    }
+
+    /// A span's bytes and all that follow them.
+    #[inline(always)]
+    pub fn onward(&self, span: Span) -> &'a [u8] {
+        let source = self.0[usize::from(span.start & Span::DECODED != 0)];
+        &source[(span.start & !Span::DECODED) as usize..]
+    }
+}
+
 impl RecordSet {
+    #[inline(always)]
+    pub fn sources(&self) -> Sources<'_> {
+        Sources([&self.body, &self.decoded])
+    }
+
     #[inline]
     pub fn bytes(&self, span: Span) -> Option<&[u8]> {
-        if span.is_null() {
-            return None;
-        }
-        let source: &[u8] = match span.start & Span::DECODED {
-            0 => &self.body,
-            _ => &self.decoded,
-        };
-        let start = (span.start & !Span::DECODED) as usize;
-        Some(&source[start..start + span.len as usize])
+        self.sources().bytes(span)
     }
 
     #[inline]

@@ -16,7 +16,7 @@ use ringgate::budget::Account;
 use ringgate::outcome::Outcome;
 use ringgate::producer::{
     Action, Broker, Cluster, Compression, Machine, PartitionInfo, Partitioner, Producer, Settings,
-    Share, Topic, share_cost,
+    Share, Topic, weigh,
 };
 use ringgate::records::{Record, RecordSet, Span};
 
@@ -140,7 +140,7 @@ impl Rig {
                 ticket: 0,
                 topic: self.topic.clone(),
                 set: set.clone(),
-                charge: self.budget.charge(share_cost(set, &picks)).unwrap(),
+                charge: self.budget.charge(weigh(set, &picks).cost).unwrap(),
                 picks,
                 timestamp_ms: 1_800_000_000_000,
                 deadline: Some(self.now + self.settings.delivery_timeout),

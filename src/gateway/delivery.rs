@@ -12,7 +12,7 @@ use super::flights::Flight;
 use super::topics::Entry;
 use crate::budget::{Charge, Spent};
 use crate::outcome::{Outcome, Results};
-use crate::producer::{LookupError, Pick, Share, share_cost};
+use crate::producer::{LookupError, PartitionInfo, Pick, Share, weigh};
 use crate::records::RecordSet;
 use crate::routing::Routed;
 use crate::runtime;
@@ -82,6 +82,7 @@ struct Part {
     leg: usize,
     producer: usize,
     picks: Vec<Pick>,
+    payload: usize,
     cost: usize,
 }
 
@@ -208,6 +209,9 @@ impl Core {
         if gateway.phase() == Phase::Abandoning {
             return Err(Refused::NotServing);
         }
+        if mode == Mode::Buffered && main.would_crowd_out_healthy_partitions() {
+            return Err(Refused::Overloaded);
+        }
         let (topic, records) = (main.entry.clone(), set.records.len());
         let overflow_topics: Vec<_> = overflow.iter().map(|leg| leg.entry.clone()).collect();
         let mut parts = Vec::with_capacity(gateway.producers);
@@ -232,9 +236,7 @@ impl Core {
         };
         let mut metrics = self.metrics();
         for part in &parts {
-            let size = |pick: &Pick| set.payload_size(&set.records[pick.record as usize]) as u64;
-            metrics.topics[entry_of(part.leg).series].bytes +=
-                part.picks.iter().map(size).sum::<u64>();
+            metrics.topics[entry_of(part.leg).series].bytes += part.payload as u64;
         }
         metrics.topics[topic.series].requests += 1;
         metrics.flights += u64::from(!parts.is_empty());
@@ -292,15 +294,32 @@ impl Leg {
         highest.is_some_and(|highest| highest as usize >= partitions)
     }
 
+    /// A producer cannot refuse buffered records, so stalled partitions are held to half of their
+    /// topic's buffer here. When none is healthy they may have it all.
+    fn would_crowd_out_healthy_partitions(&self) -> bool {
+        let (buffer, topic) = (
+            self.entry.account(Mode::Buffered),
+            self.entry.topic.borrow(),
+        );
+        let is_stalled = |pick: &Pick| {
+            let partition = topic.partitions.get(pick.partition as usize);
+            partition.is_some_and(|partition| !partition.is_healthy())
+        };
+        buffer.used() > buffer.room()
+            && self.picks.iter().any(is_stalled)
+            && topic.partitions.iter().any(PartitionInfo::is_healthy)
+    }
+
     fn split(self, leg: usize, producers: usize, set: &RecordSet, parts: &mut Vec<Part>) {
         let mut add = |producer, picks: Vec<Pick>| {
             if !picks.is_empty() {
-                let cost = share_cost(set, &picks) + SHARE_OVERHEAD;
+                let weight = weigh(set, &picks);
                 parts.push(Part {
                     leg,
                     producer,
                     picks,
-                    cost,
+                    payload: weight.payload,
+                    cost: weight.cost + SHARE_OVERHEAD,
                 });
             }
         };

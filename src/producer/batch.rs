@@ -5,17 +5,18 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::blocks::{Blocks, Pool, Spill, block_size, prefetch_ahead};
+use super::blocks::{Blocks, Pool, Spill, block_size, prefetch, prefetch_ahead};
 use super::compression::decompress;
 use super::identity::Stamp;
-use super::ledger::{Entry, Ledger, advanced};
+use super::ledger::{Entry, Ledger};
 use super::machine::Common;
 use super::wire::produce::Request;
-use super::wire::record::{self, Content, HEADER_BYTES, Placed, Small, Summary};
+use super::wire::record::{self, Content, HEADER_BYTES, Placed, Summary};
+use super::wire::small;
 use super::{Compression, Pick, Settings, no_later};
 use crate::budget::{Account, Charge};
 use crate::outcome::{Cause, Outcome};
-use crate::records::{Record, RecordSet};
+use crate::records::{Record, Sources};
 
 /// What a batch spends on remembering whose a record is, in a vector that may be half empty.
 pub const RUN_BYTES: usize = 2 * size_of::<Run>();
@@ -41,7 +42,7 @@ pub struct Run {
     pub share: u32,
     pub first_pick: u32,
     pub count: u32,
-    /// Buffered records that an earlier batch may have stored.
+    /// An earlier batch may have stored them.
     pub repeated: bool,
     /// They have their outcome, and `share` may by now be another's number.
     pub resolved: bool,
@@ -57,7 +58,7 @@ impl Run {
             true => Outcome::Unknown(cause),
             false => Outcome::NotWritten(cause),
         };
-        ledger.resolve(self.share as usize, self.picks(), outcome);
+        ledger.resolve(self.share as usize, self.picks(), |_| outcome);
     }
 }
 
@@ -66,6 +67,23 @@ impl Run {
 pub struct Moment {
     pub instant: Instant,
     pub unix_ms: i64,
+}
+
+/// How old a batch is to a broker, which forgets a producer by its records' timestamps.
+#[derive(Clone, Copy)]
+pub struct Age {
+    opened: Moment,
+    latest_timestamp_ms: i64,
+}
+
+impl Age {
+    /// Whether a broker might store the batch and forget that before a repeat arrives. A tenth is
+    /// left for clocks that disagree.
+    pub fn is_forgettable(self, settings: &Settings, now: Instant) -> bool {
+        let now_ms = self.opened.unix_ms + (now - self.opened.instant).as_millis() as i64;
+        let age_ms = now_ms.saturating_sub(self.latest_timestamp_ms);
+        age_ms >= settings.id_expiration.as_millis() as i64 / 10 * 9
+    }
 }
 
 pub struct Batch {
@@ -97,17 +115,19 @@ impl Batch {
         // Room is set aside on a guess only while memory is plentiful.
         let plentiful = common.budget.room() > common.budget.limit() / 2;
         let expected_bytes = if plentiful { expected_bytes } else { 0 };
-        let slack = size_of::<Self>() + block_size(expected_bytes);
+        let runs = (expected_bytes / 192).min(256);
+        let slack = size_of::<Self>() + block_size(expected_bytes) + runs * size_of::<Run>();
         let slack = common.budget.charge(slack).ok();
+        let is_plain = common.settings.compression == Compression::None;
         Self {
-            blocks: Blocks::expecting(expected_bytes, &mut common.pool),
+            blocks: Blocks::expecting(expected_bytes, &mut common.pool, is_plain),
             summary: Summary {
                 count: 0,
                 codec: Compression::None,
                 first_timestamp_ms: 0,
                 latest_timestamp_ms: i64::MIN,
             },
-            runs: Vec::with_capacity((expected_bytes / 256).min(32)),
+            runs: Vec::with_capacity(runs),
             charges: Vec::new(),
             _slack: slack,
             bytes: 0,
@@ -163,31 +183,33 @@ impl Batch {
     #[inline(always)]
     pub fn push_small(
         &mut self,
-        set: &RecordSet,
+        (records, sources): (&[Record], &Sources),
         picks: &[Pick],
         now_ms: i64,
         limits: Limits,
     ) -> usize {
         let summary = &mut self.summary;
-        if summary.count == 0 {
-            return 0;
-        }
         let delta = now_ms.wrapping_sub(summary.first_timestamp_ms);
+        let Some(writer) = small::Writer::new(sources, delta).filter(|_| summary.count > 0) else {
+            return 0;
+        };
         let block = self.blocks.open();
         let spare = block.spare_capacity_mut();
         let allowed = spare.len().min(limits.bytes.saturating_sub(self.bytes));
-        let room = &mut spare[..allowed];
-        let (mut used, mut count) = (0, summary.count);
+        let (mut room, mut count) = (&mut spare[..allowed], summary.count);
         for pick in picks {
-            let record = &set.records[pick.record as usize];
-            let fits = record.timestamp_ms == Record::NOW && count < limits.records;
-            match Small::new(set, record, delta, count) {
-                Some(small) if fits && small.write(&mut room[used..]) => used += small.size(),
-                _ => break,
+            let record = &records[pick.record as usize];
+            if record.timestamp_ms != Record::NOW || count >= limits.records {
+                break;
             }
-            prefetch_ahead(room.as_ptr().wrapping_add(used).cast());
+            let Some(size) = writer.write(record, count, room) else {
+                break;
+            };
+            room = &mut room[size..];
+            prefetch_ahead(room.as_ptr());
             count += 1;
         }
+        let used = allowed - room.len();
         // SAFETY: the records lie end to end in the spare capacity, and each wrote all its bytes.
         unsafe { block.set_len(block.len() + used) };
         if used > 0 {
@@ -195,6 +217,23 @@ impl Batch {
         }
         self.bytes += used;
         (count - mem::replace(&mut summary.count, count)) as usize
+    }
+
+    /// Fetches what the next record will touch.
+    #[inline(always)]
+    pub fn prefetch(&self) {
+        prefetch(self.runs.as_ptr_range().end);
+        prefetch(self.charges.as_ptr());
+        prefetch(self.blocks.end());
+        prefetch(&self.summary);
+        prefetch(&self.sealed);
+    }
+
+    /// Whether it takes no more records.
+    #[inline(always)]
+    pub fn seal_if_full(&mut self, limits: Limits) -> bool {
+        self.sealed |= self.count() >= limits.records || self.bytes >= limits.bytes;
+        self.sealed
     }
 
     /// Says whose the records just pushed are, and takes over what pays for their `bytes`.
@@ -220,7 +259,8 @@ impl Batch {
             common.pool.recycle(plain);
             self.summary.codec = codec;
         }
-        let header = record::header(self.summary, stamp, self.blocks.close());
+        let checksum = self.blocks.checksum.unwrap_or_default();
+        let header = record::header(self.summary, stamp, checksum, self.blocks.close());
         self.numbered = Some((stamp, header));
         self.sealed = true;
     }
@@ -237,23 +277,33 @@ impl Batch {
         HEADER_BYTES + blocks.iter().map(|block| block.len()).sum::<usize>()
     }
 
-    /// Whether a broker might store it and forget that before a repeat arrives. Brokers forget a
-    /// producer by its records' timestamps. A tenth is left for clocks that disagree.
-    pub fn is_forgettable(&self, settings: &Settings, now: Instant) -> bool {
-        let now_ms = self.opened.unix_ms + (now - self.opened.instant).as_millis() as i64;
-        let age_ms = now_ms.saturating_sub(self.summary.latest_timestamp_ms);
-        age_ms >= settings.id_expiration.as_millis() as i64 / 10 * 9
+    pub fn age(&self) -> Age {
+        Age {
+            opened: self.opened,
+            latest_timestamp_ms: self.summary.latest_timestamp_ms,
+        }
+    }
+
+    pub fn open_runs(&mut self) -> impl Iterator<Item = &mut Run> {
+        self.runs.iter_mut().filter(|run| !run.resolved)
     }
 
     pub fn succeed(self, common: &mut Common, partition: i32, offset: i64) {
-        let mut outcome = Outcome::Written { partition, offset };
+        // A broker that gave no offset leaves every record without one.
+        let step = i64::from(offset >= 0);
+        let mut first = offset;
         for run in &self.runs {
+            let after = |records: usize| first.saturating_add(step * records as i64);
             if !run.resolved {
+                let outcome = |index| Outcome::Written {
+                    partition,
+                    offset: after(index),
+                };
                 common
                     .ledger
                     .resolve(run.share as usize, run.picks(), outcome);
             }
-            outcome = advanced(outcome, run.count);
+            first = after(run.count as usize);
         }
         common.pool.recycle(self.blocks);
     }
@@ -331,7 +381,8 @@ impl Batch {
 #[inline(always)]
 fn charge_on<'a>(charges: &'a mut Vec<Charge>, account: &Arc<Account>) -> &'a mut Charge {
     let on_account = |charge: &Charge| Arc::ptr_eq(charge.account(), account);
-    let index = charges.iter().rposition(on_account).unwrap_or_else(|| {
+    let index = charges.iter().position(on_account).unwrap_or_else(|| {
+        std::hint::cold_path();
         charges.push(account.open());
         charges.len() - 1
     });

@@ -4,6 +4,8 @@ use std::mem;
 
 use bytes::Bytes;
 
+use super::wire::checksum::Checksum;
+
 const BLOCK: usize = 16 << 10;
 const SMALLEST_BLOCK: usize = 256;
 
@@ -47,28 +49,37 @@ pub fn block_size(wanted: usize) -> usize {
 /// Fetches the place of the record after next. Keyed records go to dozens of blocks in turn, more
 /// than the CPU follows by itself, and each store would wait for its cache line.
 #[inline(always)]
-pub fn prefetch_ahead(end: *const i8) {
-    #[cfg(target_arch = "x86_64")]
+pub fn prefetch_ahead<T>(end: *const T) {
     for line in 4..8 {
-        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        // SAFETY: a prefetch touches no memory and cannot fault, whatever the address.
-        unsafe { _mm_prefetch::<_MM_HINT_T0>(end.wrapping_add(64 * line)) };
+        prefetch(end.wrapping_byte_add(64 * line));
+    }
+}
+
+#[inline(always)]
+pub fn prefetch<T>(place: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch touches no memory and cannot fault, whatever the address.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(place.cast());
     }
     #[cfg(not(target_arch = "x86_64"))]
-    let _ = end;
+    let _ = place;
 }
 
 #[derive(Default)]
 pub struct Blocks {
     closed: Vec<Bytes>,
     open: Vec<u8>,
+    /// Of the blocks that were filled. `None` if they are not what will be sent.
+    pub checksum: Option<Checksum>,
 }
 
 impl Blocks {
-    pub fn expecting(bytes: usize, pool: &mut Pool) -> Self {
+    pub fn expecting(bytes: usize, pool: &mut Pool, sent_as_is: bool) -> Self {
         Self {
             closed: Vec::new(),
             open: pool.take(bytes),
+            checksum: sent_as_is.then(Checksum::default),
         }
     }
 
@@ -76,6 +87,7 @@ impl Blocks {
         Self {
             closed: vec![bytes],
             open: Vec::new(),
+            checksum: None,
         }
     }
 
@@ -88,6 +100,12 @@ impl Blocks {
     #[inline]
     pub fn open(&mut self) -> &mut Vec<u8> {
         &mut self.open
+    }
+
+    /// Where the next byte will go.
+    #[inline]
+    pub fn end(&self) -> *const u8 {
+        self.open.as_ptr_range().end
     }
 
     /// All the bytes so far.
@@ -127,6 +145,9 @@ impl Sink for Spill<'_> {
             blocks.open.extend_from_slice(fitting);
             if rest.is_empty() {
                 return;
+            }
+            if let Some(checksum) = &mut blocks.checksum {
+                checksum.add(&blocks.open);
             }
             blocks.close();
             blocks.open = pool.take(rest.len().max(capacity * 2));

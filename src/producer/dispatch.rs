@@ -42,7 +42,7 @@ impl Partition {
             return None;
         };
         // A batch that cannot be repeated must be given longer, where that delays nobody.
-        self.lagging |= self.place == Place::Idle && head.is_forgettable(settings, now);
+        self.lagging |= self.place == Place::Idle && head.age().is_forgettable(settings, now);
         let lane = &mut lanes[leader_lane + usize::from(self.lagging)];
         if self.place == Place::Idle {
             self.place = Place::Queued;
@@ -128,7 +128,7 @@ impl Producer {
             let partition = &mut self.partitions[key];
             if let Some(batch) = partition.prepare(&mut self.common, now) {
                 bytes += batch.bytes;
-                if lane.for_laggards && batch.is_forgettable(&self.common.settings, now) {
+                if lane.for_laggards && batch.age().is_forgettable(&self.common.settings, now) {
                     replica_wait = self.common.settings.patience() * 3 / 4;
                 }
                 partition.place = Place::InFlight(self.requests_made);

@@ -1,7 +1,8 @@
 //! The producer id, its epochs, and sequence numbers.
 //!
 //! A broker takes a batch with a stamp that it has seen for a repeat, whatever it holds. So no stamp
-//! may be used twice in a partition: numbering starts only in an epoch that is new to it.
+//! may be used twice in a partition: numbering starts only in an epoch that is new to it. The one
+//! exception is in [`suspicion`](super::suspicion).
 
 use std::collections::VecDeque;
 

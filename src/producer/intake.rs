@@ -1,41 +1,57 @@
 //! The hot path: a share's records are encoded straight into their partitions' batches.
 
+use std::hint::{cold_path, select_unpredictable};
 use std::time::Instant;
 
-use super::batch::{Batch, Moment, RUN_BYTES, Run};
+use super::batch::{Batch, Limits, Moment, RUN_BYTES, Run};
+use super::blocks::Pool;
 use super::ledger::Entry;
 use super::machine::{Common, Producer};
 use super::partition::{Partition, Place};
 use super::wire::record::{Fresh, MOST_HEADER_FRAMING, MOST_RECORD_FRAMING};
 use super::{Pick, Receipt, Share, no_later};
+use crate::budget::Charge;
 use crate::outcome::{Cause, Outcome};
-use crate::records::{Record, RecordSet};
+use crate::records::{Record, RecordSet, Sources};
 
 /// A broker hangs up on a request of over 100 MiB, which would put other batches in doubt.
 pub const LARGEST_RECORD: usize = 64 << 20;
+
+/// No more batches than this stay in the cache until their turn.
+const PREFETCHED: usize = 128;
 
 const RECORD_COST: usize =
     MOST_RECORD_FRAMING + RUN_BYTES + size_of::<Pick>() + size_of::<Outcome>();
 /// Its entry, in a table that may be half empty, and two allocations' own overhead.
 const SHARE_COST: usize = 2 * size_of::<Entry>() + 64;
 
-/// The most memory that a producer holds for these records.
-pub fn share_cost(set: &RecordSet, picks: &[Pick]) -> usize {
-    let cost = |pick: &Pick| {
+pub struct Weight {
+    /// The bytes of keys, values and headers.
+    pub payload: usize,
+    /// The most memory that a producer holds for the records.
+    pub cost: usize,
+}
+
+pub fn weigh(set: &RecordSet, picks: &[Pick]) -> Weight {
+    let (mut payload, mut headers) = (0, 0);
+    for pick in picks {
         let record = &set.records[pick.record as usize];
-        match record.header_count as usize {
-            0 => record.key.size() + record.value.size(),
-            headers => set.payload_size(record) + headers * MOST_HEADER_FRAMING,
-        }
-    };
-    SHARE_COST + picks.len() * RECORD_COST + picks.iter().map(cost).sum::<usize>()
+        payload += set.payload_size(record);
+        headers += record.header_count as usize;
+    }
+    let cost = SHARE_COST + picks.len() * RECORD_COST + payload + headers * MOST_HEADER_FRAMING;
+    Weight { payload, cost }
 }
 
 /// A share while it is being taken in.
 struct Arrival<'a> {
     set: &'a RecordSet,
+    sources: Sources<'a>,
     key: usize,
     moment: Moment,
+    deadline: Option<Instant>,
+    /// The batches take what pays for their records from this.
+    charge: Charge,
 }
 
 impl Producer {
@@ -49,12 +65,11 @@ impl Producer {
             deadline,
             charge,
         } = share;
-        let outcomes = vec![Outcome::NotWritten(Cause::ShuttingDown); picks.len()];
         if self.abandoned || picks.is_empty() {
             let receipt = Receipt {
                 ticket,
+                outcomes: vec![Outcome::NotWritten(Cause::ShuttingDown); picks.len()],
                 picks,
-                outcomes,
             };
             return self.common.ledger.receipts.push_back(receipt);
         }
@@ -66,16 +81,20 @@ impl Producer {
         let receipt = Receipt {
             ticket,
             picks: Vec::new(),
-            outcomes,
+            outcomes: Vec::new(),
         };
         let entry = Entry {
             receipt,
+            records: picks.len(),
             unresolved,
             deadline,
-            charge,
+            charge: charge.account().open(),
         };
-        let arrival = Arrival {
+        let mut arrival = Arrival {
             set: &set,
+            sources: set.sources(),
+            deadline,
+            charge,
             key: self.common.ledger.open.insert(entry),
             moment: Moment {
                 instant: now,
@@ -93,13 +112,23 @@ impl Producer {
         };
         let keys = &held.partitions[..held.topic.partitions.len()];
         let maybe_huge = set.body.len() + set.decoded.len() > LARGEST_RECORD;
+        // Scattered records would each wait for their batch's cache lines. This fetches all at once.
+        if picks.len() > 1 && picks[0].partition != picks[1].partition {
+            let keys = picks
+                .iter()
+                .take(PREFETCHED)
+                .filter_map(|pick| keys.get(pick.partition as usize));
+            keys.filter_map(|&key| self.partitions[key].batches.back())
+                .for_each(Batch::prefetch);
+        }
         let mut first_pick = 0;
         for group in picks.chunk_by(|a, b| a.partition == b.partition && !maybe_huge) {
             let places = first_pick..first_pick + group.len();
             first_pick = places.end;
             let mut refuse = |cause| {
+                cold_path();
                 let ledger = &mut self.common.ledger;
-                ledger.resolve(arrival.key, places.clone(), Outcome::NotWritten(cause));
+                ledger.resolve(arrival.key, places.clone(), |_| Outcome::NotWritten(cause));
             };
             let Some(&key) = keys.get(group[0].partition as usize) else {
                 refuse(Cause::UnknownPartition);
@@ -115,19 +144,21 @@ impl Producer {
             }
             let partition = &mut self.partitions[key];
             // Decided once a share, so that no record passes one that was refused.
-            if partition.admission.0 != self.shares_taken {
-                let has_room = match partition.stall {
-                    Some(_) => partition.bytes < account / 8 && self.stalled_bytes < budget / 4,
-                    None => partition.bytes < account / 2 || keys.len() == 1,
-                };
-                partition.admission = (self.shares_taken, has_room || deadline.is_none());
-            }
-            if !partition.admission.1 {
+            let has_room = match partition.stall {
+                Some(_) => partition.bytes < account / 8 && self.stalled_bytes < budget / 4,
+                None => partition.bytes < account / 2 || keys.len() == 1,
+            };
+            let (last_share, last_answer) = partition.admission;
+            let is_first = last_share != self.shares_taken;
+            let admitted =
+                select_unpredictable(is_first, has_room || deadline.is_none(), last_answer);
+            partition.admission = (self.shares_taken, admitted);
+            if !admitted {
                 refuse(Cause::Backlog);
                 continue;
             }
             let before = partition.bytes;
-            let filled = partition.append(&mut self.common, &arrival, group, places.start);
+            let filled = partition.append(&mut self.common, &mut arrival, group, places.start);
             if partition.stall.is_some() {
                 self.stalled_bytes += partition.bytes - before;
             }
@@ -139,10 +170,11 @@ impl Producer {
         }
 
         let entry = &mut self.common.ledger.open[arrival.key];
-        entry.receipt.picks = picks;
+        (entry.receipt.picks, entry.charge) = (picks, arrival.charge);
         entry.unresolved -= 1;
-        let nothing = Outcome::NotWritten(Cause::ShuttingDown);
-        self.common.ledger.resolve(arrival.key, 0..0, nothing);
+        if entry.unresolved == 0 {
+            self.common.ledger.close(arrival.key);
+        }
         if let Some(deadline) = deadline {
             no_later(&mut self.expire_at, deadline);
             no_later(&mut self.wake_at, deadline);
@@ -157,7 +189,29 @@ impl Partition {
     fn append(
         &mut self,
         common: &mut Common,
-        arrival: &Arrival,
+        arrival: &mut Arrival,
+        picks: &[Pick],
+        first_pick: usize,
+    ) -> bool {
+        // A keyed request goes to a partition a record at a time, so that case has code of its own.
+        if let [pick] = *picks
+            && let Some(batch) = self.batches.back_mut().filter(|batch| !batch.sealed)
+        {
+            let before = batch.bytes;
+            if arrival.push_small(batch, &[pick], self.limits) == 1 {
+                self.bytes += batch.bytes - before;
+                arrival.claim(batch, first_pick, 1, before);
+                return batch.seal_if_full(self.limits);
+            }
+        }
+        self.append_any(common, arrival, picks, first_pick)
+    }
+
+    #[inline(never)]
+    fn append_any(
+        &mut self,
+        common: &mut Common,
+        arrival: &mut Arrival,
         mut picks: &[Pick],
         mut first_pick: usize,
     ) -> bool {
@@ -172,41 +226,52 @@ impl Partition {
             };
             let (before, mut count) = (batch.bytes, 0);
             loop {
-                count += batch.push_small(
-                    arrival.set,
-                    &picks[count..],
-                    arrival.moment.unix_ms,
-                    self.limits,
-                );
-                let Some(pick) = picks.get(count) else { break };
-                let record = &arrival.set.records[pick.record as usize];
-                let timestamp_ms = match record.timestamp_ms {
-                    Record::NOW => arrival.moment.unix_ms,
-                    given => given,
-                };
-                let content = Fresh::new(arrival.set, record);
-                if !batch.push(&mut common.pool, content, timestamp_ms, self.limits) {
-                    break;
+                count += arrival.push_small(batch, &picks[count..], self.limits);
+                match picks.get(count) {
+                    Some(pick) if arrival.push(batch, &mut common.pool, pick, self.limits) => {
+                        count += 1;
+                    }
+                    _ => break,
                 }
-                count += 1;
             }
             if count > 0 {
-                let run = Run {
-                    share: arrival.key as u32,
-                    first_pick: first_pick as u32,
-                    count: count as u32,
-                    repeated: false,
-                    resolved: false,
-                };
-                let entry = &mut common.ledger.open[arrival.key];
-                batch.claim(run, entry.deadline, &mut entry.charge, batch.bytes - before);
                 self.bytes += batch.bytes - before;
+                arrival.claim(batch, first_pick, count, before);
                 (picks, first_pick) = (&picks[count..], first_pick + count);
             }
-            batch.sealed |=
-                batch.count() >= self.limits.records || batch.bytes >= self.limits.bytes;
-            filled |= batch.sealed;
+            filled |= batch.seal_if_full(self.limits);
         }
         filled
+    }
+}
+
+impl Arrival<'_> {
+    #[inline(always)]
+    fn push_small(&self, batch: &mut Batch, picks: &[Pick], limits: Limits) -> usize {
+        let set = (&self.set.records[..], &self.sources);
+        batch.push_small(set, picks, self.moment.unix_ms, limits)
+    }
+
+    #[inline(never)]
+    fn push(&self, batch: &mut Batch, pool: &mut Pool, pick: &Pick, limits: Limits) -> bool {
+        let record = &self.set.records[pick.record as usize];
+        let timestamp_ms = match record.timestamp_ms {
+            Record::NOW => self.moment.unix_ms,
+            given => given,
+        };
+        batch.push(pool, Fresh::new(self.set, record), timestamp_ms, limits)
+    }
+
+    /// Tells the batch whose records it has taken since it held `before` bytes.
+    #[inline(always)]
+    fn claim(&mut self, batch: &mut Batch, first_pick: usize, count: usize, before: usize) {
+        let run = Run {
+            share: self.key as u32,
+            first_pick: first_pick as u32,
+            count: count as u32,
+            repeated: false,
+            resolved: false,
+        };
+        batch.claim(run, self.deadline, &mut self.charge, batch.bytes - before);
     }
 }

@@ -8,12 +8,13 @@ use slab::Slab;
 
 use super::Receipt;
 use crate::budget::Charge;
-use crate::outcome::Outcome;
+use crate::outcome::{Cause, Outcome};
 
 const USUAL_SHARES: usize = 8192;
 
 pub struct Entry {
     pub receipt: Receipt,
+    pub records: usize,
     pub unresolved: usize,
     pub deadline: Option<Instant>,
     /// What did not move to batches: it pays for this entry.
@@ -35,30 +36,36 @@ impl Ledger {
         }
     }
 
-    /// Gives some picks of a share one outcome. If that is an offset, it is the first one's.
-    #[inline]
-    pub fn resolve(&mut self, share: usize, picks: Range<usize>, mut outcome: Outcome) {
+    /// Gives some picks of a share their outcomes, by their place among those picks.
+    #[inline(always)]
+    pub fn resolve(
+        &mut self,
+        share: usize,
+        picks: Range<usize>,
+        outcome: impl Fn(usize) -> Outcome,
+    ) {
         let entry = &mut self.open[share];
         entry.unresolved -= picks.len();
-        for slot in &mut entry.receipt.outcomes[picks] {
-            *slot = outcome;
-            outcome = advanced(outcome, 1);
+        let outcomes = &mut entry.receipt.outcomes;
+        // Made only now, so that they are in the cache for the reply.
+        if outcomes.is_empty() && picks.len() == entry.records {
+            *outcomes = (0..entry.records).map(outcome).collect();
+        } else {
+            if outcomes.is_empty() {
+                *outcomes = vec![Outcome::Unknown(Cause::Unavailable); entry.records];
+            }
+            for (index, slot) in outcomes[picks].iter_mut().enumerate() {
+                *slot = outcome(index);
+            }
         }
         if entry.unresolved == 0 {
-            self.receipts.push_back(self.open.remove(share).receipt);
+            self.close(share);
         }
     }
-}
 
-/// The outcome of the record that comes `count` later in the same batch.
-#[inline]
-pub fn advanced(mut outcome: Outcome, count: u32) -> Outcome {
-    if let Outcome::Written {
-        offset: offset @ 0..,
-        ..
-    } = &mut outcome
-    {
-        *offset = offset.saturating_add(count.into());
+    /// Sends the receipt of a share with no unresolved record.
+    #[inline(never)]
+    pub fn close(&mut self, share: usize) {
+        self.receipts.push_back(self.open.remove(share).receipt);
     }
-    outcome
 }

@@ -24,6 +24,7 @@ mod settings;
 #[cfg(test)]
 mod simulation;
 mod stats;
+mod suspicion;
 mod upkeep;
 mod verdict;
 mod wire;
@@ -40,7 +41,7 @@ use crate::records::RecordSet;
 pub use cluster::{Broker, Cluster, PartitionInfo, Topic};
 pub use compression::Compression;
 pub use directory::{Directory, Health, LookupError, Query};
-pub use intake::share_cost;
+pub use intake::weigh;
 pub use machine::Producer;
 pub use partitioner::Partitioner;
 pub use settings::Settings;
@@ -65,7 +66,7 @@ pub struct Share {
     pub timestamp_ms: i64,
     /// When the receipt is due. Without one the records are buffered: retried for as long as it takes.
     pub deadline: Option<Instant>,
-    /// At least [`share_cost`] bytes.
+    /// At least the cost that [`weigh`] gives.
     pub charge: Charge,
 }
 

@@ -14,6 +14,7 @@ use super::identity::Stamp;
 use super::ledger::Entry;
 use super::machine::Common;
 use super::planted::Bug;
+use super::suspicion::Suspicion;
 use super::verdict::Verdict;
 use crate::outcome::Cause;
 
@@ -60,6 +61,7 @@ pub struct Partition {
     pub stall: Option<Stall>,
     /// The stamp of its next batch. `None`: it starts afresh.
     pub next: Option<Stamp>,
+    pub suspicion: Option<Suspicion>,
 }
 
 impl Partition {
@@ -81,6 +83,7 @@ impl Partition {
             stalls: Arc::default(),
             stall: None,
             next: None,
+            suspicion: None,
         }
     }
 
@@ -96,7 +99,7 @@ impl Partition {
         }
         let head = self.batches.front()?;
         if head.doubt != Doubt::None {
-            let maybe_forgotten = head.is_forgettable(&common.settings, now);
+            let maybe_forgotten = head.age().is_forgettable(&common.settings, now);
             if Bug::RenumberInDoubt.is_planted() {
                 self.rebuild(common, 0, self.limits, &[], Cause::Unavailable);
             } else if maybe_forgotten && !head.at_most_once {
@@ -114,6 +117,10 @@ impl Partition {
             && !Bug::SendExpired.is_planted()
         {
             self.rebuild(common, 0, self.limits, &[], Cause::Unavailable);
+        }
+        if !self.can_settle(common, now) {
+            self.give_up_suspects(common);
+            return self.prepare(common, now);
         }
         let head = self.batches.front_mut()?;
         if head.numbered.is_none() {
@@ -139,6 +146,11 @@ impl Partition {
             return false;
         };
         let mut trouble = None;
+        // Without an offset, it may be the suspected batch that the broker means.
+        let verdict = match verdict {
+            Verdict::Stored { offset: ..0 } if self.suspicion.is_some() => Verdict::OutOfStep,
+            verdict => verdict,
+        };
         match verdict {
             Verdict::Stored { offset } => {
                 // A repeat is confirmed at once, which says nothing of the replicas' speed.
@@ -149,6 +161,7 @@ impl Partition {
                 if let Some(head) = self.batches.pop_front() {
                     head.succeed(common, self.index, offset);
                 }
+                self.acquit(common);
                 return false;
             }
             Verdict::Retry { doubt, cause } => {
@@ -178,11 +191,18 @@ impl Partition {
                     self.limits = limits;
                     self.shrunk_until = Some(now + SHRUNK_FOR);
                 }
-                self.start_over(common, limits, culprits, cause);
+                if self.hand_down_stamp() {
+                    self.rebuild(common, 0, limits, culprits, cause);
+                } else {
+                    self.start_over(common, limits, culprits, cause);
+                }
             }
             Verdict::BadRecords(cause) | Verdict::Refused(cause) => {
                 let in_doubt = head.doubt != Doubt::None;
                 head.fail(&mut common.ledger, cause, in_doubt, |_, _| true);
+                if !in_doubt {
+                    self.hand_down_stamp();
+                }
             }
         }
         if let Some(cause) = trouble {
@@ -229,7 +249,13 @@ impl Partition {
     }
 
     /// Gives up the oldest batch's numbers. If it may be stored, only buffered records go again.
-    fn start_over(&mut self, common: &mut Common, limits: Limits, culprits: &[i32], cause: Cause) {
+    pub(super) fn start_over(
+        &mut self,
+        common: &mut Common,
+        limits: Limits,
+        culprits: &[i32],
+        cause: Cause,
+    ) {
         let mut failed = BTreeSet::new();
         if let Some(head) = self
             .batches

@@ -60,12 +60,12 @@ impl Partitioner {
         {
             self.move_on(topic);
         }
-        let mut room = batch_size;
+        let (mut room, sources) = (batch_size, set.sources());
         let mut partition_of = |record: &Record| {
             if record.partition != Record::ANY_PARTITION {
                 return record.partition;
             }
-            if let Some(key) = set.bytes(record.key) {
+            if let Some(key) = sources.bytes(record.key) {
                 return ((murmur2(key) & 0x7fff_ffff) % count as u32) as i32;
             }
             if room == 0 {

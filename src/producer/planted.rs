@@ -21,6 +21,8 @@ pub enum Bug {
     DropBuffered,
     /// Takes from a new cluster the producer id that it had from the old one.
     ReuseId,
+    /// Takes a refusal for bad records to mean that no earlier attempt was stored.
+    TrustRefusal,
 }
 
 #[cfg(test)]

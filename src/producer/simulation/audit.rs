@@ -99,7 +99,10 @@ impl World {
         let ever_deleted = lives.any(|topic| topic.deleted);
         match cause {
             Cause::TooLarge => record.value.size() > LARGEST_BATCH,
-            Cause::InvalidRecord => request.topic == COMPACTED && record.key.is_null(),
+            Cause::InvalidRecord => {
+                let compacted = self.clients.ever_compacted.contains(request.topic);
+                (compacted || request.topic == COMPACTED) && record.key.is_null()
+            }
             Cause::Forbidden => self.clients.ever_forbidden.contains(request.topic),
             Cause::UnknownTopic => ever_deleted,
             // A broker that is behind does not show a partition that was just added.

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::world::World;
 use crate::budget::Account;
 use crate::outcome::Outcome;
-use crate::producer::{Cluster, LookupError, Partitioner, Query, Share, share_cost};
+use crate::producer::{Cluster, LookupError, Partitioner, Query, Share, weigh};
 use crate::records::{Header, Record, RecordSet, Span};
 
 /// The topic that refuses records without a key.
@@ -46,6 +46,7 @@ pub struct Clients {
     pub unanswered: usize,
     pub listing: Option<Arc<Cluster>>,
     pub ever_forbidden: BTreeSet<&'static str>,
+    pub ever_compacted: BTreeSet<&'static str>,
     handed_over: usize,
     partitioners: BTreeMap<&'static str, Partitioner>,
     /// For requests that wait, and for buffered ones.
@@ -60,6 +61,7 @@ impl Clients {
             unanswered: 0,
             listing: None,
             ever_forbidden: BTreeSet::new(),
+            ever_compacted: BTreeSet::new(),
             handed_over: 0,
             partitioners: BTreeMap::new(),
             accounts: [
@@ -153,7 +155,7 @@ impl World {
                     topic: topic.clone(),
                     set: request.set.clone(),
                     charge: account
-                        .charge(share_cost(&request.set, &picks))
+                        .charge(weigh(&request.set, &picks).cost)
                         .expect("the budget is spent"),
                     picks,
                     timestamp_ms,

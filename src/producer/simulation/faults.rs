@@ -30,6 +30,8 @@ pub enum Fault {
         write: bool,
         describe: bool,
     },
+    /// While it lasts, records without a key are refused.
+    Compact(&'static str, bool),
     ExpireProducers,
     LoadCoordinator(bool),
     /// An empty cluster takes over the addresses, and counts producer ids from the start.
@@ -54,7 +56,7 @@ impl World {
             describe,
         };
         let each = end / nodes as u64;
-        let steps = match random.u8(..17) {
+        let steps = match random.u8(..18) {
             0 => vec![
                 (0, Kill(node)),
                 (noticed, Fence(node)),
@@ -117,6 +119,13 @@ impl World {
                 .map(|topic| (noticed, Create(topic, random.usize(1..5))))
                 .chain([(0, ReplaceCluster)])
                 .collect(),
+            // A batch that is stored but unconfirmed is refused when it comes again.
+            16 => vec![
+                (0, LagReplicas(topic, partition, true)),
+                (noticed, Compact(topic, true)),
+                (end, LagReplicas(topic, partition, false)),
+                (end, Compact(topic, false)),
+            ],
             _ => vec![(0, LoadCoordinator(true)), (end, LoadCoordinator(false))],
         };
         for (after, fault) in steps {
@@ -216,6 +225,12 @@ impl World {
                 self.clients.ever_forbidden.insert(topic);
                 if let Some(at) = kafka.find(topic) {
                     (kafka.topics[at].forbidden, kafka.topics[at].hidden) = (write, describe);
+                }
+            }
+            Compact(topic, compacted) => {
+                self.clients.ever_compacted.insert(topic);
+                if let Some(at) = kafka.find(topic) {
+                    kafka.topics[at].compacted = compacted || topic == super::clients::COMPACTED;
                 }
             }
             // No producer could be exact if a request outlived the broker's memory of it.

@@ -239,6 +239,7 @@ fn planted_bugs_are_caught() {
         (RepeatForgotten, "stored twice"),
         (DropBuffered, "failed for no such reason"),
         (ReuseId, "not where it was reported"),
+        (TrustRefusal, "stored twice"),
     ];
     for (bug, symptom) in bugs {
         PLANTED.set(Some(bug));

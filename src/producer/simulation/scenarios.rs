@@ -203,6 +203,26 @@ fn keyless_records_avoid_a_frozen_broker_until_it_thaws() {
 }
 
 #[test]
+fn a_batch_that_is_stored_unconfirmed_and_then_refused_is_not_stored_again() {
+    let mut world = warm(1, 1);
+    let keyed = Wish {
+        key: Some(1),
+        ..Default::default()
+    };
+    world.inflict(LagReplicas("t", 0, true));
+    let ticket = world.post("t", &[keyed, Wish::default(), keyed], DEADLINE);
+    world.run_for(ms(100));
+    world.inflict(Compact("t", true));
+    world.settle();
+    assert_eq!(
+        world.outcomes(ticket),
+        [ProducerReset, InvalidRecord, ProducerReset].map(Unknown)
+    );
+    assert_eq!(world.kafka.topics[0].logs[0].records.len(), 1 + 3);
+    world.audit();
+}
+
+#[test]
 fn a_throttle_longer_than_the_request_timeout_is_no_failure() {
     let mut world = warm(1, 1);
     world.inflict(Throttle(0, 15_000));

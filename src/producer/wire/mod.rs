@@ -2,9 +2,11 @@
 //!
 //! Replies are read in place, and nothing is allocated on the word of a length field.
 
+pub mod checksum;
 pub mod metadata;
 pub mod produce;
 pub mod record;
+pub mod small;
 
 use std::ops::RangeInclusive;
 

@@ -1,10 +1,8 @@
 //! Records and batch headers, in Kafka's format 2.
 
-use std::mem::MaybeUninit;
-
 use bytes::{BufMut, Bytes};
-use crc_fast::{CrcAlgorithm, Digest};
 
+use super::checksum::Checksum;
 use crate::producer::Compression;
 use crate::producer::blocks::Sink;
 use crate::producer::identity::Stamp;
@@ -123,120 +121,6 @@ impl<C: Content> Placed<C> {
     }
 }
 
-/// A record without headers whose numbers take two bytes at most, as nearly all do. It is the same
-/// encoding as [`Placed`] gives, written in a few wide stores instead of byte by byte.
-pub struct Small<'a> {
-    /// Its length, attributes, timestamp delta and offset delta.
-    start: Short,
-    key_length: Short,
-    key: &'a [u8],
-    value_length: Short,
-    value: &'a [u8],
-}
-
-/// Up to eight bytes, the first in the lowest.
-#[derive(Clone, Copy)]
-struct Short {
-    bytes: u64,
-    size: usize,
-}
-
-impl Short {
-    /// Numbers from -1 to below this fit two bytes.
-    const LIMIT: usize = 1 << 13;
-
-    #[inline(always)]
-    fn varint(number: i64) -> Self {
-        let bits = zigzag(number);
-        let is_long = bits >= 0x80;
-        Self {
-            bytes: (bits & 0x7f) | u64::from(is_long) << 7 | (bits >> 7) << 8,
-            size: 1 + usize::from(is_long),
-        }
-    }
-
-    #[inline(always)]
-    fn then(self, next: Self) -> Self {
-        Self {
-            bytes: self.bytes | next.bytes << (8 * self.size),
-            size: self.size + next.size,
-        }
-    }
-}
-
-impl<'a> Small<'a> {
-    /// The room that writing needs past the record's end.
-    pub const SLACK: usize = 8;
-
-    #[inline(always)]
-    pub fn new(
-        set: &'a RecordSet,
-        record: &Record,
-        timestamp_delta: i64,
-        offset_delta: u32,
-    ) -> Option<Self> {
-        let payload = record.key.size() + record.value.size();
-        let largest = (payload + 16) | timestamp_delta as usize | offset_delta as usize;
-        if largest >= Short::LIMIT || record.header_count != 0 {
-            return None;
-        }
-        let (key, value) = (set.bytes(record.key), set.bytes(record.value));
-        let length_of =
-            |field: Option<&[u8]>| Short::varint(field.map_or(-1, |bytes| bytes.len() as i64));
-        let (key_length, value_length) = (length_of(key), length_of(value));
-        let place = Short::varint(0)
-            .then(Short::varint(timestamp_delta))
-            .then(Short::varint(offset_delta.into()));
-        let length = place.size + key_length.size + value_length.size + payload + 1;
-        Some(Self {
-            start: Short::varint(length as i64).then(place),
-            key_length,
-            key: key.unwrap_or_default(),
-            value_length,
-            value: value.unwrap_or_default(),
-        })
-    }
-
-    #[inline(always)]
-    pub fn size(&self) -> usize {
-        self.start.size
-            + self.key_length.size
-            + self.key.len()
-            + self.value_length.size
-            + self.value.len()
-            + 1
-    }
-
-    /// Writes [`Small::size`] bytes, and perhaps some of the slack after them, if there is room.
-    #[inline(always)]
-    pub fn write(&self, room: &mut [MaybeUninit<u8>]) -> bool {
-        if room.len() < self.size() + Self::SLACK {
-            return false;
-        }
-        let mut at = room.as_mut_ptr().cast::<u8>();
-        let mut put = |bytes: &[u8], size: usize| {
-            // SAFETY: the sizes add up to `self.size()`, no store is more than SLACK longer than its
-            // size, and `room` is borrowed mutably, so it overlaps no source.
-            unsafe {
-                at.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
-                at = at.add(size);
-            }
-        };
-        put(&self.start.bytes.to_le_bytes(), self.start.size);
-        put(&self.key_length.bytes.to_le_bytes(), self.key_length.size);
-        if !self.key.is_empty() {
-            put(self.key, self.key.len());
-        }
-        put(
-            &self.value_length.bytes.to_le_bytes(),
-            self.value_length.size,
-        );
-        put(self.value, self.value.len());
-        put(&[0], 1); // no headers
-        true
-    }
-}
-
 /// Reads back a record that [`Placed`] wrote: its timestamp delta and its content.
 pub fn take_record<'a>(records: &mut &'a [u8]) -> (i64, &'a [u8]) {
     let length = take_varint(records) as usize;
@@ -256,7 +140,12 @@ pub struct Summary {
     pub latest_timestamp_ms: i64,
 }
 
-pub fn header(summary: Summary, stamp: Stamp, records: &[Bytes]) -> [u8; HEADER_BYTES] {
+pub fn header(
+    summary: Summary,
+    stamp: Stamp,
+    checksum: Checksum,
+    records: &[Bytes],
+) -> [u8; HEADER_BYTES] {
     let size = HEADER_BYTES + records.iter().map(Bytes::len).sum::<usize>();
     let mut header = [0; HEADER_BYTES];
     let (mut front, checked) = header.split_at_mut(21);
@@ -271,15 +160,11 @@ pub fn header(summary: Summary, stamp: Stamp, records: &[Bytes]) -> [u8; HEADER_
     out.put_i32(stamp.sequence);
     out.put_u32(summary.count);
 
-    let mut crc = Digest::new(CrcAlgorithm::Crc32Iscsi);
-    crc.update(checked);
-    records.iter().for_each(|block| crc.update(block));
-
     front.put_i64(0); // base offset
     front.put_i32(size as i32 - 12);
     front.put_i32(-1); // leader epoch
     front.put_u8(2); // format
-    front.put_u32(crc.finalize() as u32);
+    front.put_u32(checksum.finish(checked, records));
     header
 }
 
@@ -335,44 +220,6 @@ fn take_varint(bytes: &mut &[u8]) -> i64 {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::records::Span;
-
-    #[test]
-    fn a_small_record_is_encoded_like_any_other() {
-        let mut random = fastrand::Rng::with_seed(1);
-        let body: Vec<u8> = (0..9000).map(|_| random.u8(..)).collect();
-        let set = RecordSet {
-            body: body.into(),
-            ..Default::default()
-        };
-        let edges = [0, 1, 50, 58, 63, 64, 65, 200, 8170, 8191, 8192];
-        let mut small = 0;
-        for _ in 0..5000 {
-            let mut edge = || random.choice(edges).unwrap();
-            let (delta, offset) = (edge() as i64 - 1, edge() as u32);
-            let mut span = || {
-                Some(edge())
-                    .filter(|size| *size != 1)
-                    .map_or(Span::NULL, |size| Span::in_body(7, 7 + size))
-            };
-            let record = Record {
-                key: span(),
-                value: span(),
-                ..Record::EMPTY
-            };
-            let Some(quick) = Small::new(&set, &record, delta, offset) else {
-                continue;
-            };
-            let mut expected = Vec::new();
-            Placed::new(Fresh::new(&set, &record), delta, offset.into()).write(&mut expected);
-            let mut room = vec![MaybeUninit::new(0xff); expected.len() + Small::SLACK];
-            assert!(!quick.write(&mut room[1..]) && quick.write(&mut room));
-            // SAFETY: every byte was initialised when the room was made.
-            assert_eq!(unsafe { room[..quick.size()].assume_init_ref() }, expected);
-            small += 1;
-        }
-        assert!(small > 1000, "{small}");
-    }
 
     #[test]
     fn varints_of_every_width_have_the_size_foretold() {

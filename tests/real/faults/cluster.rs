@@ -60,6 +60,8 @@ fn answers_stay_true_while_brokers_die_freeze_restart_and_move() {
     kafka.broker(1).thaw();
     wait_until_in_sync(&kafka, &topic);
 
+    let unreplicated = kafka.topic_with("unreplicated", 3, 1, &[]);
+    let leaders = kafka.leaders(&unreplicated);
     kafka.broker(2).kill();
     wait_until_out_of_sync(&kafka, &strict, 2);
     load.wait_for_progress("with a broker killed");
@@ -71,6 +73,7 @@ fn answers_stay_true_while_brokers_die_freeze_restart_and_move() {
         assert!([503, 504].contains(&answer.status), "{answer:?}");
         answer.status == 503 && outcomes(&answer) == ["not_written"]
     });
+    a_stalled_partition_leaves_buffer_for_the_healthy(&kafka, &unreplicated, &leaders);
     kafka.broker(2).restart_at_new_port();
     wait_until_in_sync(&kafka, &topic);
 
@@ -104,4 +107,22 @@ fn answers_stay_true_while_brokers_die_freeze_restart_and_move() {
     );
     wait_until_in_sync(&kafka, &strict);
     assert!(!stored(&kafka, &strict).contains(&refused.to_string()));
+}
+
+/// Broker 2 is dead, and had the only replica of one of the topic's partitions.
+fn a_stalled_partition_leaves_buffer_for_the_healthy(kafka: &Kafka, topic: &str, leaders: &[i32]) {
+    let gateway = launch(&kafka.brokers()).set("memory", "16MiB").start();
+    let buffer = |leader: i32| {
+        let partition = leaders.iter().position(|it| *it == leader).unwrap();
+        let records = json!([{"partition": partition, "value": "x".repeat(200_000)}]);
+        post(&gateway, &format!("{topic}?async=true"), records).status
+    };
+    let mut accepted = 0;
+    eventually("the stalled partition is refused", PATIENCE, || {
+        let status = buffer(2);
+        accepted += usize::from(status == 202);
+        status == 429
+    });
+    assert!(accepted > 5, "{accepted}");
+    assert_eq!((buffer(1), buffer(2)), (202, 429));
 }

@@ -19,6 +19,7 @@ fn answers_stay_true_while_a_lone_broker_misbehaves() {
     let proxy = Proxy::start(&broker.advertised(PROXIED), broker.bound(PROXIED));
     let gateway = launch(&kafka.listener(PROXIED)).start();
     a_lost_reply_is_asked_for_again(&kafka, &gateway, &proxy);
+    a_bad_record_fails_alone_in_a_batch_whose_reply_was_lost(&kafka, &gateway, &proxy);
     a_forgotten_producer_carries_on_and_repeats_nothing(&kafka, &gateway, &proxy);
     drop(gateway);
 
@@ -42,6 +43,30 @@ fn a_lost_reply_is_asked_for_again(kafka: &Kafka, gateway: &Gateway, proxy: &Pro
         );
     }
     assert_eq!(stored(kafka, &topic), ["0", "1", "2"]);
+}
+
+fn a_bad_record_fails_alone_in_a_batch_whose_reply_was_lost(
+    kafka: &Kafka,
+    gateway: &Gateway,
+    proxy: &Proxy,
+) {
+    let rules = [("cleanup.policy", "compact"), ("max.message.bytes", "2000")];
+    let topic = kafka.topic_with("doubted", 1, 1, &rules);
+    let good = |value: i32| json!({"key": value, "value": value});
+    assert_eq!(post(gateway, &topic, json!([good(0)])).status, 200);
+    // Kafka names the first kind of culprit, and leaves the second to be searched for.
+    let (keyless, large) = (
+        json!({"value": 0}),
+        json!({"key": 0, "value": "x".repeat(3000)}),
+    );
+    for (first, bad) in [(1, keyless), (3, large)] {
+        proxy.lose_next_reply();
+        let answer = post(gateway, &topic, json!([good(first), bad, good(first + 1)]));
+        assert!(proxy.has_struck());
+        let told = outcomes(&answer).into_iter().map(|told| told == "written");
+        assert!(told.eq([true, false, true]), "{answer:?}");
+    }
+    assert_eq!(stored(kafka, &topic), ["0", "1", "2", "3", "4"]);
 }
 
 fn a_forgotten_producer_carries_on_and_repeats_nothing(

@@ -18,11 +18,13 @@ from . import document
 from .measure import Bench
 from .results import BASELINES, RINGGATE, Results
 from .rig import ROOT, Failure, Gateway, Topics, local_kafka
-from .rows import IDLE, ROWS, Row, with_prerequisites
+from .rows import IDLE, OVERLOAD, ROWS, Row, with_prerequisites
 from .tables import TABLES
 
 OUTPUT = ROOT / "target/compare"
 ALL_ROWS = [*ROWS, IDLE]
+MOST_STOLEN_MS = 30
+MOST_REPEATS = 5
 
 
 def parse() -> argparse.Namespace:
@@ -31,7 +33,7 @@ def parse() -> argparse.Namespace:
 
     parser = argparse.ArgumentParser(
         prog="scripts/compare",
-        description="Runs ringgate beside other gateways against one real Kafka, in about 7 minutes.",
+        description="Runs ringgate beside other gateways against one real Kafka, in about 10 minutes.",
     )
     add = parser.add_argument
     add("--rows", type=names, default=ALL_ROWS, metavar="A,B", help=f"some of: {', '.join(ALL_ROWS)}")
@@ -114,7 +116,9 @@ def conditions(options: argparse.Namespace, cpus: int) -> str:
     return text
 
 
-def half_rate(results: Results, row: Row) -> int | None:
+def rate_of(results: Results, row: Row) -> int | None:
+    if row.overloads and row.against:
+        return round(OVERLOAD * results.median(row.against, RINGGATE, "requests_per_second"))
     if not row.half_of:
         return None
     rates = results.baselines(row.half_of, "requests_per_second") or [
@@ -123,17 +127,26 @@ def half_rate(results: Results, row: Row) -> int | None:
     return max(1, round(max(rates) / 2))
 
 
+def measure(bench: Bench, gateway: Gateway, row: Row, seconds: float, rate: int | None) -> dict[str, float]:
+    """A pause of the whole CPU would set a short round's p99, so a latency round that had one is run again."""
+    for repeats in range(MOST_REPEATS + 1):
+        figures = bench.load(gateway, row, seconds, rate) | {"repeats": repeats}
+        if not row.half_of or figures["stolen_ms"] <= MOST_STOLEN_MS:
+            break
+    return figures
+
+
 def run_rounds(bench: Bench, gateways: list[Gateway], options: argparse.Namespace, results: Results) -> None:
     rows = with_prerequisites(options.rows)
     # The paced rows wait until every round has had its say on the top rate.
-    for stage in ([row for row in rows if not row.half_of], [row for row in rows if row.half_of]):
+    for stage in ([row for row in rows if not row.is_paced], [row for row in rows if row.is_paced]):
         for number in range(options.rounds):
             shift = number % len(gateways)
             for row in stage:
                 for gateway in gateways[shift:] + gateways[:shift]:
                     if row.against and gateway.name != RINGGATE:
                         continue
-                    figures = bench.load(gateway, row, options.seconds, half_rate(results, row))
+                    figures = measure(bench, gateway, row, options.seconds, rate_of(results, row))
                     results.add(row.name, gateway.name, figures)
                     results.save(OUTPUT / "results.json")
                     progress = f"round {number + 1}/{options.rounds}  {row.name:15}{gateway.name:10}"
@@ -161,7 +174,8 @@ def compare(options: argparse.Namespace) -> Results:
         if not options.brokers:
             print("Warming the broker's JIT", file=sys.stderr)
             for name in ["keyed"] if options.quick else ["single", "keyed", "keyless"]:
-                bench.load(replace(gateways[0], warm_up=0), ROWS[name], 3 if options.quick else 7)
+                for gateway in gateways:
+                    bench.load(replace(gateway, warm_up=0), ROWS[name], 1 if options.quick else 3)
         run_rounds(bench, gateways, options, results)
         if IDLE in options.rows:
             bench.idle(gateways, results)

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import math
+import os
 import secrets
 import subprocess
 import time
@@ -15,6 +16,11 @@ from .rows import IDLE, WRK, Row
 
 STARTS = 5
 IDLE_SECONDS = 5.0
+
+
+def stolen_ms() -> float:
+    """How long a hypervisor has kept this machine's CPUs from running."""
+    return 1000 * int(Path("/proc/stat").read_text().split()[8]) / os.sysconf("SC_CLK_TCK")
 
 
 @dataclass
@@ -51,7 +57,9 @@ class Bench:
                 "--json": report,
             }
             flags = [f"{flag}={value}" for flag, value in options.items() if value is not None]
+            stolen = stolen_ms()
             self._run([str(self.ringgate), "bench", topic, "--verify", *row.flags, *flags], process)
+            stolen = stolen_ms() - stolen
             peak = process.mebibytes("VmHWM")
         found = json.loads(report.read_text())
         failed = sum(found["failures"].values()) + found["unsent"]
@@ -63,8 +71,10 @@ class Bench:
             "p50_ms": found["latency_ms"]["p50"],
             "p99_ms": found["latency_ms"]["p99"],
             "failed_share": failed / (failed + found["requests"]),
+            "refused_per_second": sum(found["failures"].values()) / seconds,
             "peak_mib": peak,
             "rate": rate or 0,
+            "stolen_ms": stolen,
         }
 
     def idle(self, gateways: list[Gateway], results: Results) -> None:

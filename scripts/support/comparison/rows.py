@@ -18,6 +18,8 @@ class Row:
     half_of: str | None = None
     # Only ringgate runs, and is held against itself in this other row.
     against: str | None = None
+    # Offers five times the rate that ringgate reaches in the row that it is held against.
+    overloads: bool = False
     # The most that the CPU time of a record may be, over that of the row it is held against.
     most_cost: float | None = None
     settings: dict[str, str] = field(default_factory=dict)
@@ -25,8 +27,15 @@ class Row:
     auth: bool = False
     cores: int = 1
 
+    @property
+    def is_paced(self) -> bool:
+        return bool(self.half_of) or self.overloads
+
 
 SHORT = ("--short",)
+# Compression makes the gateway's core the limit instead of Kafka, and the budget is soon spent.
+STRAINED = {"RINGGATE_PRODUCER_COMPRESSION": "gzip", "RINGGATE_MEMORY": "16MiB"}
+OVERLOAD = 5
 # The row whose load comes from wrk, to check `ringgate bench`.
 WRK = "wrk"
 
@@ -56,6 +65,26 @@ ROWS = {
             settings={"RINGGATE_PRODUCER_COUNT": "2"},
             against="keyless",
         ),
+        Row("strained", "gzip to Kafka and a 16 MiB budget", settings=STRAINED, against="keyless"),
+        Row("strained-short", "The same, on new connections", flags=SHORT, settings=STRAINED, against="keyless"),
+        Row("overload", "Default settings", connections=8000, against="keyless", overloads=True),
+        Row(
+            "overload-strained",
+            "gzip to Kafka and a 16 MiB budget",
+            connections=2000,
+            settings=STRAINED,
+            against="strained",
+            overloads=True,
+        ),
+        Row(
+            "overload-short",
+            "The same, on new connections",
+            connections=2000,
+            flags=SHORT,
+            settings=STRAINED,
+            against="strained-short",
+            overloads=True,
+        ),
     ]
 }
 
@@ -65,6 +94,8 @@ IDLE = "idle"
 
 def with_prerequisites(names: list[str]) -> list[Row]:
     """The rows named and those that they are held against, in the order that they must run."""
-    chosen = [ROWS[name] for name in names if name != IDLE]
-    needed = {name for row in chosen for name in (row.name, row.half_of, row.against)}
+    needed: set[str | None] = set(names)
+    for row in reversed(ROWS.values()):
+        if row.name in needed:
+            needed |= {row.half_of, row.against}
     return [row for row in ROWS.values() if row.name in needed]

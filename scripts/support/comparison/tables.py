@@ -86,14 +86,32 @@ def latency(results: Results) -> str:
             judged = name == RINGGATE and baselines
             target = verdict("p99 no higher than either baseline's", p99 <= min(baselines)) if judged else ""
             load = "" if index else f"{row.title}, {rate:,.0f} requests/s"
-            lines.append([load, name, f"{p50:.1f}", f"{p99:.1f}", failed(results, row, name), target])
-    return table(["Load", "Gateway", "p50, ms", "p99, ms", "Failed", "Target"], lines)
+            rounds = ", ".join(f"{it:.1f}" for it in results.values(row.name, name, "p99_ms"))
+            repeats = f"{sum(results.values(row.name, name, 'repeats')):.0f}"
+            lines.append([load, name, f"{p50:.1f}", f"{p99:.1f}", rounds, repeats, failed(results, row, name), target])
+    header = ["Load", "Gateway", "p50, ms", "p99, ms", "p99, all rounds", "Run again", "Failed", "Target"]
+    return table(header, lines)
+
+
+def overload(results: Results) -> str:
+    lines = []
+    for row in rows_of(results):
+        if row.overloads and row.against:
+            peak = results.median(row.against, RINGGATE, "records_per_second")
+            offered, written, refused, memory = (
+                results.median(row.name, RINGGATE, figure)
+                for figure in ("rate", "records_per_second", "refused_per_second", "peak_mib")
+            )
+            counts = [f"{count:,.0f}" for count in (row.connections, offered, written / row.batch, refused, memory)]
+            lines.append([row.title, *counts, f"{100 * written / peak:.0f} %"])
+    header = ["Connections", "Requests due/s", "Written/s", "Refused/s", "Peak MiB", "Of peak throughput"]
+    return table(["ringgate with", *header], lines)
 
 
 def variants(results: Results) -> str:
     lines = []
     for row in rows_of(results):
-        if row.against and row.name != WRK:
+        if row.against and row.name != WRK and not row.overloads:
             cost = results.median(row.name, RINGGATE, "cpu_ns")
             times = cost / results.median(row.against, RINGGATE, "cpu_ns")
             target = verdict(f"at most {row.most_cost:g}×", times <= row.most_cost) if row.most_cost else ""
@@ -136,4 +154,4 @@ def projection(results: Results) -> str:
     return table(["If CPU time were the only limit", "64 cores"], lines)
 
 
-TABLES = {maker.__name__: maker for maker in (lead, detail, latency, variants, idle, agreement, projection)}
+TABLES = {maker.__name__: maker for maker in (lead, detail, latency, overload, variants, idle, agreement, projection)}

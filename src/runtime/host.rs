@@ -35,7 +35,7 @@ pub(super) fn memlock_advice() -> String {
     let allowed = raise_limit(libc::RLIMIT_MEMLOCK as i32) / 1024;
     format!(
         "The memlock limit is {allowed} KiB, and each of this user's executors needs up to 512 KiB. \
-         Raise it with `ulimit -l 65536` in a shell, `LimitMEMLOCK=64M` under systemd, \
+         Raise it with `ulimit -l 262144` in a shell, `LimitMEMLOCK=256M` under systemd, \
          or `--ulimit memlock=67108864` in Docker."
     )
 }

@@ -36,7 +36,7 @@ pub(super) fn memlock_advice() -> String {
     format!(
         "The memlock limit is {allowed} KiB, and each of this user's executors needs up to 512 KiB. \
          Raise it with `ulimit -l 262144` in a shell, `LimitMEMLOCK=256M` under systemd, \
-         or `--ulimit memlock=67108864` in Docker."
+         or `--ulimit memlock=268435456` in Docker."
     )
 }
 

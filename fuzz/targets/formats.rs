@@ -19,7 +19,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         max_depth: 5,
         max_headers: 2,
         partition: Some(1),
-        text_keys: input.len() % 2 == 0,
+        text_keys: input.len().is_multiple_of(2),
         key_pointer: str::from_utf8(pointer).ok().filter(|text| !text.is_empty()),
     };
     for route in [Route::V2, Route::Ingest] {

@@ -148,7 +148,10 @@ impl Partition {
         let mut trouble = None;
         // Without an offset, it may be the suspected batch that the broker means.
         let verdict = match verdict {
-            Verdict::Stored { offset: ..0 } if self.suspicion.is_some() => Verdict::OutOfStep,
+            Verdict::Stored { offset: ..0 } if self.suspicion.is_some() => {
+                head.doubt = Doubt::MaybeStored;
+                Verdict::OutOfStep
+            }
             verdict => verdict,
         };
         match verdict {
@@ -193,6 +196,8 @@ impl Partition {
                 }
                 if self.hand_down_stamp() {
                     self.rebuild(common, 0, limits, culprits, cause);
+                    // New records could bring one to the suspected count, and it would settle nothing.
+                    self.batches.iter_mut().for_each(|it| it.sealed = true);
                 } else {
                     self.start_over(common, limits, culprits, cause);
                 }

@@ -64,6 +64,8 @@ pub struct Kafka {
     pub metadata_version: i16,
     /// Newer brokers refuse a producer that they do not know unless it starts at sequence 0.
     pub wants_zero_first: bool,
+    /// A broker that is not Apache's may confirm a batch without saying where it lies.
+    pub gives_no_offsets: bool,
     pub first_epoch: i16,
     pub coordinator_loading: bool,
     pub ids_given: i64,
@@ -343,7 +345,9 @@ impl Kafka {
         }
         let count = records.len();
         let offset = log.append(records, self.wants_zero_first)?;
-        entry.base_offset = offset as i64;
+        if !self.gives_no_offsets {
+            entry.base_offset = offset as i64;
+        }
         Ok((at, log.leader_epoch, offset + count))
     }
 }

@@ -222,6 +222,54 @@ fn a_batch_that_is_stored_unconfirmed_and_then_refused_is_not_stored_again() {
     world.audit();
 }
 
+/// Posts to a compacted topic. The first refusal is lost, and a pause follows the second.
+fn refused_in_doubt(wishes: &[Wish]) -> (World, usize) {
+    let mut world = warm(1, 1);
+    world.inflict(Compact("t", true));
+    world.harm.reset = 1000;
+    let ticket = world.post("t", wishes, DEADLINE);
+    world.run_for(ms(10));
+    world.harm.reset = 0;
+    world.inflict(Throttle(0, 5000));
+    world.run_for(ms(2000));
+    world.inflict(Throttle(0, 0));
+    (world, ticket)
+}
+
+#[test]
+fn a_newcomer_in_a_refused_records_place_does_not_fail_the_others() {
+    let keyed = Wish {
+        key: Some(1),
+        ..Default::default()
+    };
+    let (mut world, ticket) = refused_in_doubt(&[keyed, Wish::default()]);
+    world.post("t", &[keyed], DEADLINE);
+    world.settle();
+    let outcomes = [ticket, ticket + 1].map(|it| world.outcomes(it)).concat();
+    assert!(
+        matches!(
+            outcomes[..],
+            [Written { .. }, Unknown(InvalidRecord), Written { .. }]
+        ),
+        "{outcomes:?}"
+    );
+    world.audit();
+}
+
+#[test]
+fn a_batch_with_anothers_stamp_is_not_repeated_for_want_of_an_offset() {
+    let (mut world, _) = refused_in_doubt(&[Wish::default(); 2]);
+    world.kafka.gives_no_offsets = true;
+    let keyed = Wish {
+        key: Some(1),
+        ..Default::default()
+    };
+    let ticket = world.post("t", &[keyed], DEADLINE);
+    world.settle();
+    assert_eq!(world.kafka.topics[0].logs[0].records.len(), 1 + 1);
+    assert_eq!(world.outcomes(ticket), [Unknown(ProducerReset)]);
+}
+
 #[test]
 fn a_throttle_longer_than_the_request_timeout_is_no_failure() {
     let mut world = warm(1, 1);

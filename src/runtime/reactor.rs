@@ -154,9 +154,7 @@ impl Reactor {
     /// Submits all queued operations, sleeps if `idle`, and wakes the tasks that can go on.
     pub fn turn(&mut self, idle: bool) {
         self.reclaim_buffers();
-        let idle = idle && self.starved.is_empty();
-        self.feed_starved();
-        if idle && self.doorbell.may_sleep() {
+        if idle && self.starved.is_empty() && self.doorbell.may_sleep() {
             let next_timer = self.timers.next();
             let until_timer = next_timer.map_or(LONGEST_SLEEP, |at| at - Instant::now());
             let (events, longest) = match self.pace.gathering() {
@@ -183,6 +181,8 @@ impl Reactor {
             self.complete(&completion);
         }
         self.completions = completions;
+        // Before any task runs, so that they are first in line for the buffers that come back.
+        self.feed_starved();
         self.timers.fire(now);
     }
 

@@ -145,6 +145,37 @@ fn a_crowd_with_more_to_say_than_there_are_buffers_is_all_heard() {
 }
 
 #[test]
+fn sockets_that_found_no_buffer_go_before_those_that_just_had_one() {
+    const SIZE: usize = buffers::BUFFER_SIZE + 1;
+    let buffers = 2 * buffers::ALWAYS_FREE as usize;
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let (mut sockets, mut peeked) = (Vec::new(), vec![0; SIZE]);
+    for _ in 0..buffers + 20 {
+        let mut client = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+        client.write_all(&[0; SIZE]).unwrap();
+        let socket = listener.accept().unwrap().0;
+        while socket.peek(&mut peeked).unwrap() < SIZE {}
+        sockets.push(socket);
+    }
+    let (report, reads) = mpsc::channel();
+    on_executor(move || async move {
+        for socket in sockets {
+            let report = report.clone();
+            spawn(async move {
+                let mut stream = Stream::adopt(socket.into());
+                for (is_first, size) in [(true, SIZE - 1), (false, 1)] {
+                    stream.read_exact(&mut vec![0; size]).await.unwrap();
+                    report.send(is_first).unwrap();
+                }
+            });
+        }
+    });
+    let reads: Vec<bool> = reads.iter().collect();
+    let last_heard = reads.iter().rposition(|is_first| *is_first).unwrap();
+    assert!(last_heard < 2 * buffers, "{last_heard}");
+}
+
+#[test]
 fn lent_bytes_stay_intact_and_leave_buffers_for_others() {
     const SIZE: usize = 20_000;
     let address = serve(|mut stream| async move {

@@ -10,7 +10,7 @@ use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
 
 use super::ports::Ports;
-use super::{HANDED_OVER, admin, takeover};
+use super::{HANDED_OVER, admin, systemd, takeover};
 use crate::gateway::{Gateway, Phase};
 use crate::http::Front;
 use crate::runtime::Executor;
@@ -57,6 +57,9 @@ pub async fn run(
     let (cores, producers, memory) = (gateway.cores(), gateway.producers, gateway.budget.limit());
     tracing::info!(%listen, %admin, cores, producers, memory, "listening");
     announce(&format!("{}://{listen}", front.scheme()));
+    if let Err(error) = systemd::report_started() {
+        tracing::warn!("cannot report the start to NOTIFY_SOCKET: {error}");
+    }
 
     let (leave, left) = oneshot::channel::<()>();
     let registration = tokio::spawn(register(gateway, listen, admin, left));

@@ -4,6 +4,7 @@ mod admin;
 pub mod dev;
 mod lifecycle;
 mod ports;
+mod systemd;
 mod takeover;
 
 use std::sync::atomic::AtomicBool;

@@ -1,9 +1,11 @@
 //! A gateway that cannot start says what to change; one without Kafka waits for it.
 
 use std::net::TcpListener;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::os::unix::process::CommandExt;
 
-use ringgate_testkit::gateway::{Answer, Launch, client};
+use ringgate_testkit::gateway::{Answer, Launch, PATIENCE, client};
 use ringgate_testkit::kafka::free_port;
 
 use crate::{BINARY, ONE_RECORD, dev};
@@ -117,6 +119,33 @@ fn brokers_that_are_down_mean_not_ready() {
     assert_eq!(gateway.get_admin("/readyz").status, 503);
     assert_eq!(gateway.get("/servingz").status, 503);
     assert!(gateway.stop().success());
+}
+
+#[test]
+fn systemd_hears_of_a_start_only_if_it_succeeds_and_even_without_kafka() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("notify").display().to_string();
+    for (name, address) in [
+        (path.clone(), SocketAddr::from_pathname(&path)),
+        (format!("@{path}"), SocketAddr::from_abstract_name(&path)),
+    ] {
+        let systemd = UnixDatagram::bind_addr(&address.unwrap()).unwrap();
+        let launch = Launch::serve(BINARY, &format!("127.0.0.1:{}", free_port()))
+            .through(&["env", &format!("NOTIFY_SOCKET={name}")]);
+        let mut message = [0; 64];
+
+        let other = TcpListener::bind("127.0.0.1:0").unwrap();
+        let taken = launch.clone().set("admin", other.local_addr().unwrap());
+        expect_failure(taken, "change `admin`");
+        systemd.set_nonblocking(true).unwrap();
+        assert!(systemd.recv(&mut message).is_err());
+
+        let _gateway = launch.spawn();
+        systemd.set_nonblocking(false).unwrap();
+        systemd.set_read_timeout(Some(PATIENCE)).unwrap();
+        let size = systemd.recv(&mut message).unwrap();
+        assert_eq!(&message[..size], b"READY=1");
+    }
 }
 
 #[test]

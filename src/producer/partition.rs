@@ -160,11 +160,10 @@ impl Partition {
                 self.lagging &= head.attempts > 1;
                 self.usual_bytes = head.bytes;
                 self.bytes -= head.bytes;
-                self.trouble = None;
+                (self.trouble, self.suspicion) = (None, None);
                 if let Some(head) = self.batches.pop_front() {
                     head.succeed(common, self.index, offset);
                 }
-                self.acquit(common);
                 return false;
             }
             Verdict::Retry { doubt, cause } => {

@@ -16,7 +16,8 @@ use super::partition::Partition;
 use super::planted::Bug;
 use crate::outcome::Cause;
 
-/// The refused batch. Its other records wait in new batches, marked as repeated.
+/// The refused batch. Its other records wait in new batches, marked as repeated. The mark
+/// stays when one of them is stored: the topic may be a new one, and the old may have held them.
 #[derive(Clone, Copy)]
 pub struct Suspicion {
     stamp: Stamp,
@@ -55,17 +56,6 @@ impl Partition {
             || (stamp == Some(suspicion.stamp)
                 && head.count() != suspicion.count
                 && !suspicion.age.is_forgettable(&common.settings, now))
-    }
-
-    /// Call when a batch is stored.
-    pub(super) fn acquit(&mut self, common: &Common) {
-        if self.suspicion.take().is_none() {
-            return;
-        }
-        for run in self.batches.iter_mut().flat_map(|batch| batch.open_runs()) {
-            // A buffered record may be a repeat for other reasons.
-            run.repeated &= common.ledger.open[run.share as usize].deadline.is_none();
-        }
     }
 
     /// The truth cannot be learned. Buffered records go again, and the others are unknown.

@@ -97,14 +97,15 @@ def overload(results: Results) -> str:
     lines = []
     for row in rows_of(results):
         if row.overloads and row.against:
-            peak = results.median(row.against, RINGGATE, "records_per_second")
+            usual = results.median(row.against, RINGGATE, "records_per_second")
             offered, written, refused, memory = (
                 results.median(row.name, RINGGATE, figure)
                 for figure in ("rate", "records_per_second", "refused_per_second", "peak_mib")
             )
             counts = [f"{count:,.0f}" for count in (row.connections, offered, written / row.batch, refused, memory)]
-            lines.append([row.title, *counts, f"{100 * written / peak:.0f} %"])
-    header = ["Connections", "Requests due/s", "Written/s", "Refused/s", "Peak MiB", "Of peak throughput"]
+            sent = (written + refused * row.batch) / usual
+            lines.append([row.title, *counts, f"{sent:.1f}×", f"{100 * written / usual:.0f} %"])
+    header = ["Connections", "Requests due/s", "Written/s", "Refused/s", "Peak MiB", "Got through", "Throughput kept"]
     return table(["ringgate with", *header], lines)
 
 

@@ -102,6 +102,17 @@ fn a_stream_goes_on_after_a_bad_record_and_ends_at_broken_json() {
 }
 
 #[test]
+fn a_byte_order_mark_counts_only_at_the_start_however_the_stream_is_cut() {
+    for before in [" \t\n", "\u{feff}"] {
+        let body = format!("{before}\u{feff}{GOOD}");
+        for piece in 1..=body.len() {
+            let (_, _, end) = stream(body.as_bytes(), piece, &OPTIONS);
+            assert_refused(end.map_or(Ok(()), Err), 400, "expected a record object");
+        }
+    }
+}
+
+#[test]
 fn a_stream_must_end_between_records() {
     for (body, status, words) in [
         (" \n", 422, "no record"),

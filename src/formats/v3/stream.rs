@@ -18,6 +18,8 @@ pub struct Stream {
     /// The buffer's bytes before this were handed out.
     start: usize,
     framer: Framer,
+    /// Some bytes were handed out, so it is too late for a byte order mark.
+    has_begun: bool,
     records_seen: usize,
     /// After broken JSON nobody can tell where the next record starts, so the stream ends.
     broken: Option<Rejection>,
@@ -70,10 +72,11 @@ impl Stream {
         while entries.len() < options.max_records {
             let rest = &held[used..];
             if self.framer.scanned == 0 {
-                if self.records_seen == 0 && !end_of_body && BOM.starts_with(rest) {
+                let at_start = !self.has_begun && used == 0;
+                if at_start && !end_of_body && BOM.starts_with(rest) {
                     break;
                 }
-                let marked = self.records_seen == 0 && rest.starts_with(BOM);
+                let marked = at_start && rest.starts_with(BOM);
                 used += if marked { BOM.len() } else { 0 };
                 used += held[used..]
                     .iter()
@@ -107,6 +110,7 @@ impl Stream {
             used += length;
         }
         let set = builder.finish();
+        self.has_begun |= used > 0;
         let body = self.split_off(used);
         let set = RecordSet { body, ..set };
         Ok((!entries.is_empty()).then_some(Entries { set, entries }))

@@ -19,12 +19,6 @@ impl Outcome {
     }
 }
 
-/// Counting takes no branch, so this is the quick way past the usual case.
-#[inline]
-pub fn all_written(outcomes: &[Outcome]) -> bool {
-    outcomes.iter().filter(|it| it.is_written()).count() == outcomes.len()
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cause {
     /// The deadline passed while the partition's leader was unreachable or silent.
@@ -76,4 +70,12 @@ pub struct Results {
     pub spilled: Vec<(u32, Arc<str>)>,
     /// The timestamp of records that brought none.
     pub timestamp_ms: i64,
+}
+
+impl Results {
+    /// How many records are written. Counting takes no branch, so it is quick in the usual case.
+    #[inline]
+    pub fn written(&self) -> usize {
+        self.outcomes.iter().filter(|it| it.is_written()).count()
+    }
 }

@@ -4,7 +4,7 @@ use super::builder::{Builder, Data, excerpt};
 use super::reply::{Failure, append, end_list, number};
 use super::{BOM, Options, Rejection};
 use crate::json::{Document, Pointer, Problem, Raw};
-use crate::outcome::{Outcome, Results};
+use crate::outcome::Results;
 use crate::records::Record;
 
 pub(super) fn read_json_lines(builder: &mut Builder) -> Result<(), Rejection> {
@@ -123,9 +123,8 @@ fn key_pointer(options: &Options) -> Result<Option<Pointer>, Rejection> {
 }
 
 pub fn reply(results: &Results) -> Vec<u8> {
-    let is_written = |outcome: &&Outcome| matches!(outcome, Outcome::Written { .. });
     let mut out = Vec::with_capacity(48);
-    let written = results.outcomes.iter().filter(is_written).count();
+    let written = results.written();
     number(r#"{"written":"#, written, &mut out);
     append(&[r#","failures":["#], &mut out);
     for (index, outcome) in results.outcomes.iter().enumerate() {

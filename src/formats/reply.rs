@@ -2,21 +2,22 @@
 
 use std::borrow::Cow;
 
-use crate::outcome::{Cause, Outcome, Results, all_written};
+use crate::outcome::{Cause, Outcome, Results};
 
 /// Room for the v2 result of a written record, with up to 20 digits of partition and offset.
 pub const REPLY_BYTES_PER_RECORD: usize = 76;
 
 /// The one place that turns outcomes into a status. docs/http-api.md has the table.
 pub fn status(results: &Results) -> u16 {
-    if all_written(&results.outcomes) {
+    let written = results.written();
+    if written == results.outcomes.len() {
         return 200;
     }
-    let (mut written, mut only_backlog) = (0, true);
+    let mut only_backlog = true;
     let mut refusal = None;
     for outcome in &results.outcomes {
         match *outcome {
-            Outcome::Written { .. } => written += 1,
+            Outcome::Written { .. } => {}
             Outcome::Unknown(_) => return 504,
             Outcome::NotWritten(Cause::Forbidden) => refusal = Some(403),
             Outcome::NotWritten(cause) if !cause.is_retriable() => refusal = refusal.or(Some(422)),

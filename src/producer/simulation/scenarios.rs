@@ -29,6 +29,13 @@ fn to(partition: i32) -> Wish {
     }
 }
 
+fn keyed() -> Wish {
+    Wish {
+        key: Some(1),
+        ..Default::default()
+    }
+}
+
 impl World {
     fn outcomes(&self, ticket: usize) -> Vec<Outcome> {
         self.clients.requests[ticket]
@@ -79,10 +86,7 @@ fn a_batch_does_not_linger_when_full_or_told_not_to() {
 fn bad_records_fail_alone_and_promptly() {
     let mut world = warm(1, 1);
     world.kafka.create_topic(COMPACTED, 1, true);
-    let good = Wish {
-        key: Some(1),
-        ..Default::default()
-    };
+    let good = keyed();
     let large = Wish {
         padding: 40_000,
         ..good
@@ -205,12 +209,8 @@ fn keyless_records_avoid_a_frozen_broker_until_it_thaws() {
 #[test]
 fn a_batch_that_is_stored_unconfirmed_and_then_refused_is_not_stored_again() {
     let mut world = warm(1, 1);
-    let keyed = Wish {
-        key: Some(1),
-        ..Default::default()
-    };
     world.inflict(LagReplicas("t", 0, true));
-    let ticket = world.post("t", &[keyed, Wish::default(), keyed], DEADLINE);
+    let ticket = world.post("t", &[keyed(), Wish::default(), keyed()], DEADLINE);
     world.run_for(ms(100));
     world.inflict(Compact("t", true));
     world.settle();
@@ -238,12 +238,8 @@ fn refused_in_doubt(wishes: &[Wish]) -> (World, usize) {
 
 #[test]
 fn a_newcomer_in_a_refused_records_place_does_not_fail_the_others() {
-    let keyed = Wish {
-        key: Some(1),
-        ..Default::default()
-    };
-    let (mut world, ticket) = refused_in_doubt(&[keyed, Wish::default()]);
-    world.post("t", &[keyed], DEADLINE);
+    let (mut world, ticket) = refused_in_doubt(&[keyed(), Wish::default()]);
+    world.post("t", &[keyed()], DEADLINE);
     world.settle();
     let outcomes = [ticket, ticket + 1].map(|it| world.outcomes(it)).concat();
     assert!(
@@ -260,11 +256,7 @@ fn a_newcomer_in_a_refused_records_place_does_not_fail_the_others() {
 fn a_batch_with_anothers_stamp_is_not_repeated_for_want_of_an_offset() {
     let (mut world, _) = refused_in_doubt(&[Wish::default(); 2]);
     world.kafka.gives_no_offsets = true;
-    let keyed = Wish {
-        key: Some(1),
-        ..Default::default()
-    };
-    let ticket = world.post("t", &[keyed], DEADLINE);
+    let ticket = world.post("t", &[keyed()], DEADLINE);
     world.settle();
     assert_eq!(world.kafka.topics[0].logs[0].records.len(), 1 + 1);
     assert_eq!(world.outcomes(ticket), [Unknown(ProducerReset)]);
